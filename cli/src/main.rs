@@ -1,0 +1,2 @@
+//! The `ndhalo` command.
+fn main() {}
