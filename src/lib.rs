@@ -1,1 +1,26 @@
-//! Distributed arrays and halo exchange.
+//! Distributed arrays and halo exchange, on MPI processes or threads.
+
+mod buffer;
+mod comm;
+mod error;
+mod halo;
+mod launch;
+pub mod ops;
+mod settings;
+mod signature;
+pub mod transport;
+
+#[cfg(feature = "mpi")]
+pub use mpi;
+pub use {bytemuck, ndarray};
+
+pub use crate::buffer::Buffer;
+pub use crate::comm::{Communicator, Info};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::halo::memory::{self, Entries, Host, Memory, Values};
+pub use crate::halo::{
+    Group, HaloBounds, HaloImpl, IndexGroup, Neighbour, Positions, Route, SpanGroup, SpanHalo,
+    UnstructuredHalo, vector_instructions,
+};
+pub use crate::launch::{launched_by_mpi, mpi_version, run};
+pub use crate::settings::Settings;

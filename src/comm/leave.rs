@@ -1,0 +1,91 @@
+//! How a rank leaves its job: it stays in reach until every other has left too, so that anyone who
+//! still waits for it gets an error, and no message outlives the job.
+
+use std::sync::atomic::Ordering;
+
+use super::wait::PATIENCE;
+use super::{Runtime, Transfer, Waiter};
+use crate::{Error, Result};
+
+pub(super) struct Departure<'a> {
+    runtime: &'a Runtime,
+    waiter: Waiter<'a>,
+    /// Our own error, until we have run out of patience with the others.
+    error: Option<&'a Error>,
+    ended_badly: bool,
+    /// Once all have left: whether any did so with an error.
+    any_ended_badly: Option<bool>,
+}
+
+impl Runtime {
+    /// Leaves, with this rank's error if it has one. Fails if any rank left with an error.
+    pub(crate) fn leave(&self, error: Option<&Error>) -> Result<()> {
+        let mut departure = Departure::begin(self, error);
+        loop {
+            if let Some(outcome) = departure.poll() {
+                return outcome;
+            }
+        }
+    }
+}
+
+impl<'a> Departure<'a> {
+    pub(super) fn begin(runtime: &'a Runtime, error: Option<&'a Error>) -> Self {
+        if let Some(error) = error {
+            runtime.fail(error.clone());
+        }
+        runtime.stop();
+        let waiter = Waiter::after_leaving(runtime);
+        Self { runtime, waiter, error, ended_badly: error.is_some(), any_ended_badly: None }
+    }
+
+    /// Waits a moment, and returns the job's outcome once there is one.
+    pub(super) fn poll(&mut self) -> Option<Result<()>> {
+        let runtime = self.runtime;
+        if runtime.closed.load(Ordering::Acquire) {
+            return Some(Ok(()));
+        }
+        self.waiter.idle();
+        if self.any_ended_badly.is_none() {
+            let vote =
+                runtime.world.lock().poll_leave(runtime.failure().is_some(), self.ended_badly);
+            let vote = vote.unwrap_or_else(|error| runtime.abort(&error));
+            self.any_ended_badly = vote.map(|vote| vote.refuser().is_some());
+        }
+        let outcome = match self.any_ended_badly {
+            Some(true) => runtime.failure().cloned().map(Err),
+            Some(false) => Some(Ok(())),
+            None => None,
+        };
+        if outcome.is_none() || !runtime.seats.lock().is_empty() {
+            self.lose_patience();
+            return None;
+        }
+        self.wind_down();
+        outcome
+    }
+
+    /// Ranks that are outside the library cannot hear of our failure, and might never come back.
+    fn lose_patience(&mut self) {
+        if let Some(error) = self.error.take_if(|_| self.waiter.is_out_of_patience()) {
+            let reason = format!("{error} (other ranks have not stopped after {PATIENCE:?})");
+            if !self.runtime.transport().in_process() {
+                self.runtime.abort(&reason);
+            }
+            eprintln!("ndhalo: {reason}");
+        }
+    }
+
+    fn wind_down(&self) {
+        let runtime = self.runtime;
+        let transport = runtime.transport();
+        runtime.closed.store(true, Ordering::Release);
+        let orphans = std::mem::take(&mut *runtime.orphans.lock());
+        orphans.iter().for_each(|transfer| transfer.cancel(transport));
+        while !transport.wind_down().unwrap_or_else(|error| runtime.abort(&error)) {
+            std::thread::yield_now();
+        }
+        orphans.into_iter().for_each(Transfer::discard);
+        runtime.post.lock().clear();
+    }
+}

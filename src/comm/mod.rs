@@ -1,0 +1,155 @@
+//! Typed communication between ranks, with errors that every rank agrees on.
+
+mod collectives;
+mod leave;
+mod ledger;
+mod messages;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod node;
+mod post;
+mod runtime;
+mod seat;
+mod transfer;
+mod vote;
+mod wait;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::ledger::{Channel, PlanStatus};
+pub(crate) use self::node::Pool;
+pub(crate) use self::post::Label;
+pub(crate) use self::runtime::Runtime;
+use self::seat::Seat;
+pub(crate) use self::transfer::Transfer;
+pub(crate) use self::wait::Waiter;
+use crate::error::ensure;
+use crate::transport::{Team, Transport};
+use crate::{Result, Settings};
+
+/// A set of ranks, and this rank's place among them. Clones are cheap and are the same
+/// communicator.
+///
+/// A method marked **Collective** must be called by every rank, in the same order. If ranks pass
+/// different lengths, types or roots, or one passes a bad argument, all get the same error and
+/// the communicator stays usable.
+#[derive(Clone)]
+pub struct Communicator(Arc<Membership>);
+
+struct Membership {
+    runtime: Arc<Runtime>,
+    seat: Arc<Mutex<Seat>>,
+    /// Keeps this communicator's messages apart from others'.
+    context: u64,
+    rank: usize,
+    size: usize,
+    /// Each rank's number in the job; `None` for the whole job.
+    job_ranks: Option<Vec<usize>>,
+}
+
+/// How a rank is running, for reports.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Info {
+    /// The transport's name: `threads` or `MPI`.
+    pub transport: String,
+    /// Whether this rank can share memory with the others on its node.
+    pub shared_memory: bool,
+    /// The threads in this rank's Rayon pool.
+    pub pool_threads: usize,
+    /// The cores that this rank is bound to.
+    pub cores: Vec<usize>,
+    /// The ranks of the job on this node.
+    pub node_ranks: usize,
+}
+
+impl Communicator {
+    /// Starts ndhalo on a program's own transport, where `team` holds all its ranks. End with
+    /// [`close`](Self::close). **Collective.**
+    ///
+    /// # Safety
+    ///
+    /// `team` and `transport` connect the same ranks, numbered alike, and each of them is making
+    /// this call with its own end of both.
+    pub unsafe fn from_transport(
+        transport: Box<dyn Transport>,
+        team: Box<dyn Team>,
+        settings: Settings,
+    ) -> Result<Self> {
+        let comm = Self::unsettled(transport, team, settings);
+        comm.settle()?;
+        Ok(comm)
+    }
+
+    /// The whole job, before it has looked at its node.
+    pub(crate) fn unsettled(
+        transport: Box<dyn Transport>,
+        team: Box<dyn Team>,
+        settings: Settings,
+    ) -> Self {
+        let (rank, size) = (transport.rank(), transport.size());
+        let runtime = Arc::new(Runtime::new(transport, Seat::new(team, rank), settings));
+        let seat = runtime.world_seat();
+        Self(Arc::new(Membership { runtime, seat, context: 0, rank, size, job_ranks: None }))
+    }
+
+    /// This rank's number, from zero.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// How this rank is running.
+    pub fn info(&self) -> Info {
+        let node = self.runtime().node();
+        Info {
+            transport: self.runtime().transport().name(),
+            shared_memory: node.arena().is_some(),
+            pool_threads: node.pool().threads(),
+            cores: node.cores().to_vec(),
+            node_ranks: node.ranks().len(),
+        }
+    }
+
+    /// Ends this rank's part in a job that was not started by [`run`](crate::run), and with it
+    /// every communicator and plan of that job. Ranks that still wait for this one get an error.
+    /// **Collective** over the whole job.
+    pub fn close(self) -> Result<()> {
+        self.runtime().leave(None)
+    }
+
+    #[inline]
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.0.runtime
+    }
+
+    pub(crate) fn job_rank(&self, rank: usize) -> usize {
+        self.0.job_ranks.as_ref().map_or(rank, |job_ranks| job_ranks[rank])
+    }
+
+    /// Checks that `argument` names one of our ranks.
+    pub(crate) fn check_rank(&self, rank: usize, argument: &str) -> Result<()> {
+        ensure!(
+            rank < self.size(),
+            InvalidArgument,
+            "{argument} is rank {rank}, but there are {} ranks; use a rank below that",
+            self.size()
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Communicator(rank {} of {})", self.rank(), self.size())
+    }
+}

@@ -1,0 +1,410 @@
+//! Runs calls on a plan. Every exchange and reduce, of any kind of halo, ends up here.
+
+use std::any::type_name;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::flow::{Call, Direction, Flow, Side};
+use super::header::{Expectation, Header};
+use super::kernels::{Combining, Kernel};
+use super::link::{Link, Route, Step};
+use super::memory::{Field, Memory, field_signature};
+use super::tuner::Tuner;
+use crate::comm::{Channel, PlanStatus, Runtime, Waiter};
+use crate::error::{ensure, error};
+use crate::ops::Op;
+use crate::{Error, Result, signature};
+
+/// A rank that never has to wait still attends to the transport this often.
+const CALLS_PER_POLL: u64 = 256;
+
+/// A rank that a plan exchanges with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Neighbour {
+    /// Its rank.
+    pub rank: usize,
+    /// The owned entries that an exchange sends to it.
+    pub owned: usize,
+    /// The ghosts that an exchange fills from it.
+    pub halo: usize,
+    /// How the latest call's message travelled to it; `None` before the first call.
+    pub route: Option<Route>,
+}
+
+pub(super) struct Peer<M: Memory> {
+    pub job_rank: usize,
+    /// For each layout of the plan.
+    pub sides: Vec<[Side<M>; 2]>,
+    pub link: Link,
+    pub expected: Expectation,
+    /// Whether the call under way has yet to finish with this peer.
+    pub pending: bool,
+}
+
+pub(crate) struct Engine<M: Memory> {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) memory: M,
+    pub(super) rank: usize,
+    pub(super) id: u64,
+    pub(super) status: Arc<PlanStatus>,
+    /// For each layout, the entries of the buffers at its two ends.
+    pub(super) lens: Vec<[usize; 2]>,
+    /// In rank order, which is the order of a reduce.
+    pub(super) peers: Vec<Peer<M>>,
+    /// For each end, whether a position comes twice in it, so that writes must keep their order.
+    pub(super) repeats: [bool; 2],
+    /// Whether no position is both owned and a ghost.
+    pub(super) ends_are_apart: bool,
+    /// Larger entries would make a message's size overflow.
+    pub(super) largest_entry: usize,
+    pub(super) calls: u64,
+    /// The direction and layout of a call that has begun and not been finalized.
+    pub(super) in_flight: Option<(Direction, u32)>,
+    pub(super) tuner: Tuner,
+}
+
+/// The kernel for a reduce.
+pub(crate) struct Reducer<T, O>(Combining<T, O>);
+
+impl<T: Pod, O: Op<T>> Reducer<T, O> {
+    #[inline]
+    pub(crate) fn new(op: O) -> Self {
+        Self(Combining::new(op))
+    }
+
+    #[inline]
+    pub(crate) fn applied_to<'a>(&'a self, field: Field<'a>) -> Field<'a> {
+        Field { op: Some((O::KIND, &self.0 as &dyn Kernel)), ..field }
+    }
+}
+
+impl<M: Memory> Engine<M> {
+    /// Checks a buffer against one of the plan's layouts. `source` is what is read, `target` what
+    /// is written; usually they are the same.
+    #[inline(always)]
+    pub(crate) fn field<T: Pod>(
+        &self,
+        part: usize,
+        source: *const [T],
+        target: *mut [T],
+        per_entry: usize,
+    ) -> Result<Field<'static>> {
+        let entry_bytes = per_entry.saturating_mul(size_of::<T>());
+        let [source_len, target_len] =
+            self.lens[part].map(|entries| entries.checked_mul(per_entry));
+        if (Some(source.len()), Some(target.len())) != (source_len, target_len)
+            || !(1..=self.largest_entry).contains(&entry_bytes)
+        {
+            return Err(self.refuse(self.misfit(part, source.len(), per_entry, entry_bytes)));
+        }
+        Ok(Field {
+            source: source.cast(),
+            target: target.cast(),
+            entry_bytes,
+            part,
+            signature: field_signature(signature::element::<T>(), per_entry),
+            element: type_name::<T>(),
+            op: None,
+        })
+    }
+
+    #[cold]
+    fn misfit(&self, part: usize, len: usize, per_entry: usize, entry_bytes: usize) -> Error {
+        let entries = self.lens[part][0];
+        if entry_bytes == 0 {
+            error!(
+                InvalidArgument,
+                "`values` has entries of no size; use at least one value an entry, of a type with a size"
+            )
+        } else if let Some(needed) =
+            entries.checked_mul(per_entry).filter(|_| entry_bytes <= self.largest_entry)
+        {
+            let each =
+                if per_entry == 1 { String::new() } else { format!(" of {per_entry} values") };
+            error!(
+                InvalidArgument,
+                "`values` has length {len}, but the plan has {entries} entries{each}; pass a buffer of length {needed}"
+            )
+        } else {
+            error!(
+                InvalidArgument,
+                "{per_entry} values an entry overflow the size of a message; use fewer"
+            )
+        }
+    }
+
+    /// Turns a call down. It can be made again; but if it is not, a neighbour that waits for it
+    /// gets this error too.
+    #[cold]
+    pub(crate) fn refuse(&self, error: Error) -> Error {
+        let error = error.on_rank(self.rank);
+        *self.status.refused.lock() = Some((self.calls + 1, error.clone()));
+        error
+    }
+
+    /// A whole call.
+    ///
+    /// # Safety
+    ///
+    /// The fields come from [`field`](Self::field). Their memory is valid and nobody else's for
+    /// the whole call, and different fields' memory is distinct.
+    #[inline]
+    pub(crate) unsafe fn run(&mut self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
+        self.admit()?;
+        self.guarded(|engine| {
+            let is_timed = engine.begin_links(direction, fields, true)?;
+            engine.finish_links(direction, fields, true)?;
+            if is_timed {
+                engine.tuner.finish(Instant::now());
+            }
+            Ok(())
+        })
+    }
+
+    /// The first half of a call. It only reads the fields, and only until it returns.
+    ///
+    /// # Safety
+    ///
+    /// The fields come from [`field`](Self::field), and their sources are valid.
+    pub(crate) unsafe fn begin(
+        &mut self,
+        direction: Direction,
+        fields: &[Field<'_>],
+    ) -> Result<()> {
+        self.admit()?;
+        self.in_flight = Some((direction, layout_of(fields)));
+        self.guarded(|engine| engine.begin_links(direction, fields, false).map(drop))
+    }
+
+    /// Whether the call in flight could be finalized without waiting for a neighbour to begin.
+    pub(crate) fn progress(&mut self) -> Result<bool> {
+        self.runtime.poll();
+        self.runtime.check()?;
+        if self.in_flight.is_none() {
+            return Ok(true);
+        }
+        self.guarded(|Self { peers, runtime, .. }| {
+            peers.iter_mut().try_fold(true, |all, peer| {
+                Ok(peer.link.has_arrived(runtime, &peer.expected)? && all)
+            })
+        })
+    }
+
+    /// The second half of a call.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    pub(crate) unsafe fn finalize(
+        &mut self,
+        direction: Direction,
+        fields: &[Field<'_>],
+    ) -> Result<()> {
+        self.runtime.check()?;
+        self.check_finalize(direction, fields).map_err(|error| error.on_rank(self.rank))?;
+        self.in_flight = None;
+        self.guarded(|engine| engine.finish_links(direction, fields, false))
+    }
+
+    fn check_finalize(&self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
+        let name = direction.name();
+        let Some((begun, layout)) = self.in_flight else {
+            return Err(error!(
+                CallOrder,
+                "`{name}_finalize` has no call to finish; call `{name}_begin` first"
+            ));
+        };
+        ensure!(
+            begun == direction,
+            CallOrder,
+            "`{name}_finalize` cannot finish `{0}_begin`; call `{0}_finalize`",
+            begun.name()
+        );
+        let same_size = |peer: &Peer<M>| {
+            let bytes = |field: &Field<'_>| {
+                peer.sides[field.part][direction.target()].selection.entries() * field.entry_bytes
+            };
+            fields.iter().map(bytes).sum::<usize>() as u64 == peer.expected.header.length
+        };
+        ensure!(
+            layout == layout_of(fields) && self.peers.iter().all(same_size),
+            InvalidArgument,
+            "`values` has another element type or number of values an entry than in `{name}_begin`; pass the same"
+        );
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn admit(&mut self) -> Result<()> {
+        if self.calls % CALLS_PER_POLL == CALLS_PER_POLL - 1 {
+            self.runtime.poll();
+        }
+        self.runtime.check()?;
+        if let Some((begun, _)) = self.in_flight {
+            let error = error!(
+                CallOrder,
+                "`{0}_begin` is still in flight on this plan; call `{0}_finalize` first",
+                begun.name()
+            );
+            return Err(error.on_rank(self.rank));
+        }
+        self.calls += 1;
+        self.status.calls_begun.store(self.calls, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Runs a step that neighbours depend on. If it ends badly, so does the job.
+    #[inline(always)]
+    fn guarded<R>(&mut self, step: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        // Unlike a guard that asks whether the thread is panicking, this costs nothing.
+        let mut guard = scopeguard::guard(self, |engine| {
+            engine.give_up(error!(Panicked, "panicked in a halo call"));
+        });
+        let outcome = step(&mut guard);
+        let engine = scopeguard::ScopeGuard::into_inner(guard);
+        outcome.map_err(|error| engine.give_up(error))
+    }
+
+    #[cold]
+    fn give_up(&mut self, error: Error) -> Error {
+        let error = self.runtime.fail(error);
+        self.peers.iter_mut().for_each(|peer| peer.link.take_back(&self.runtime));
+        error
+    }
+
+    #[inline(always)]
+    fn call<'a>(
+        &'a mut self,
+        direction: Direction,
+        fields: &'a [Field<'a>],
+        blocking: bool,
+    ) -> (Call<'a, M>, &'a mut [Peer<M>], &'a mut Tuner) {
+        let header = Header {
+            plan: self.id as u32,
+            call: self.calls as u32,
+            layout: layout_of(fields),
+            direction: direction as u8,
+            op: fields.first().and_then(Field::op).map_or(0, |kind| kind as u8),
+            ..Header::zeroed()
+        };
+        let flexible = blocking && self.ends_are_apart && !self.repeats[direction.target()];
+        let call = Call {
+            runtime: &self.runtime,
+            memory: &self.memory,
+            fields,
+            direction,
+            header,
+            blocking,
+            flexible,
+        };
+        (call, &mut self.peers, &mut self.tuner)
+    }
+
+    /// Sends to every peer. Tells whether the tuner was asked.
+    #[inline(always)]
+    fn begin_links(
+        &mut self,
+        direction: Direction,
+        fields: &[Field<'_>],
+        blocking: bool,
+    ) -> Result<bool> {
+        let (call, peers, tuner) = self.call(direction, fields, blocking);
+        let kind = u64::from(call.header.layout) << 1 | direction as u64;
+        let mut method = None;
+        for peer in peers {
+            let flows = Flow::both(&call, &peer.sides);
+            peer.link.begin(&flows, || {
+                *method.get_or_insert_with(|| tuner.choose(kind, Instant::now()))
+            })?;
+            peer.expected.header = Header { length: flows[1].bytes() as u64, ..call.header };
+            peer.expected.element = fields.first().map_or("", |field| field.element);
+            peer.pending = true;
+        }
+        Ok(method.is_some())
+    }
+
+    #[inline(always)]
+    fn finish_links(
+        &mut self,
+        direction: Direction,
+        fields: &[Field<'_>],
+        blocking: bool,
+    ) -> Result<()> {
+        let (in_rank_order, channel, calls) =
+            (self.repeats[direction.target()], Channel(self.id), self.calls);
+        let (call, peers, _) = self.call(direction, fields, blocking);
+        let mut waiter = Waiter::new(call.runtime);
+        let mut announced = false;
+        loop {
+            let (mut unfinished, mut moved, mut in_transfer) = (false, false, false);
+            for peer in peers.iter_mut().filter(|peer| peer.pending) {
+                let step = if in_rank_order && unfinished {
+                    peer.link.has_arrived(call.runtime, &peer.expected).map(|_| Step::Waiting)
+                } else {
+                    peer.link.advance(&Flow::both(&call, &peer.sides), &peer.expected)
+                }?;
+                peer.pending = step != Step::Done;
+                unfinished |= peer.pending;
+                moved |= step != Step::Waiting;
+                in_transfer |= peer.link.is_in_transfer();
+            }
+            if !unfinished {
+                return Ok(());
+            }
+            if moved {
+                waiter.restart();
+                continue;
+            }
+            if waiter.is_stalled() && !std::mem::replace(&mut announced, true) {
+                let mut awaited = peers
+                    .iter()
+                    .filter(|peer| peer.pending && !matches!(peer.link, Link::Local(_)));
+                awaited.try_for_each(|peer| call.runtime.expect(peer.job_rank, channel, calls))?;
+            }
+            waiter = waiter.in_transfer(in_transfer);
+            waiter.pause()?;
+        }
+    }
+
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
+        self.peers.iter().map(|peer| {
+            let [owned, halo] = [0, 1]
+                .map(|end| peer.sides.iter().map(|sides| sides[end].selection.entries()).sum());
+            Neighbour {
+                rank: peer.expected.peer,
+                owned,
+                halo,
+                route: (self.calls > 0).then(|| peer.link.route()),
+            }
+        })
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let of_peer = |peer: &Peer<M>| {
+            let selections = peer
+                .sides
+                .iter()
+                .flatten()
+                .map(|side| size_of_val(side) + side.selection.heap_bytes());
+            size_of_val(peer) + selections.sum::<usize>() + peer.link.buffer_bytes()
+        };
+        self.peers.iter().map(of_peer).sum()
+    }
+}
+
+impl<M: Memory> Drop for Engine<M> {
+    fn drop(&mut self) {
+        self.peers.iter_mut().for_each(|peer| peer.link.retire(&self.runtime));
+    }
+}
+
+/// A single field's layout is its signature, so that a mismatch can name its type.
+#[inline(always)]
+fn layout_of(fields: &[Field<'_>]) -> u32 {
+    let signatures = fields.iter().map(|field| field.signature ^ field.part as u64);
+    signatures.reduce(signature::mix).unwrap_or(0) as u32
+}

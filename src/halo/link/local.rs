@@ -1,0 +1,62 @@
+//! A rank that is its own peer.
+
+use super::{Flows, Step};
+use crate::halo::memory::Memory;
+use crate::{Buffer, Result};
+
+pub(crate) struct LocalLink {
+    /// Whether the memory can copy in one step, and no position is both read and written.
+    can_carry: bool,
+    buffer: Buffer<u8>,
+}
+
+impl LocalLink {
+    pub(crate) fn new(can_carry: bool) -> Self {
+        Self { can_carry, buffer: Buffer::default() }
+    }
+
+    /// A split call must take its values now: the user may change them before it ends.
+    fn carries<M: Memory>(&self, [sent, _]: &Flows<'_, M>) -> bool {
+        self.can_carry && sent.call.blocking
+    }
+
+    pub(super) fn begin<M: Memory>(&mut self, flows: &Flows<'_, M>) -> Result<()> {
+        if !self.carries(flows) {
+            let bytes = flows[0].bytes();
+            if self.buffer.len() < bytes {
+                self.buffer = Buffer::zeroed(bytes)?;
+            }
+            // SAFETY: the buffer is ours, and long enough.
+            unsafe { flows[0].pack(None, self.buffer.as_mut_ptr()) };
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish<M: Memory>(&mut self, flows: &Flows<'_, M>) -> Step {
+        let [sent, received] = flows;
+        if self.carries(flows) {
+            for ((field, from), (_, to)) in sent.parts().zip(received.parts()) {
+                // SAFETY: the engine has checked the field, and `can_carry` the rest.
+                unsafe {
+                    sent.call.memory.carry(
+                        field,
+                        &from.selection,
+                        to.select(0..to.selection.entries()),
+                    )
+                };
+            }
+        } else {
+            assert!(
+                received.bytes() <= self.buffer.len(),
+                "a call ends with the fields it began with"
+            );
+            // SAFETY: the buffer is ours, and long enough.
+            unsafe { received.unpack(None, self.buffer.as_ptr()) };
+        }
+        Step::Done
+    }
+
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.buffer.len()
+    }
+}

@@ -1,0 +1,253 @@
+//! Builds a plan from groups, and checks it across the ranks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytemuck::Zeroable;
+
+use super::engine::{Engine, Peer};
+use super::flow::{HALO, OWNED, Side};
+use super::group::{Group, Positions};
+use super::header::{Expectation, Header};
+use super::link::{Link, LocalLink, WireLink, connect_shared};
+use super::memory::Memory;
+use super::overlap::Coverage;
+use super::selection::Selection;
+use super::tuner::Tuner;
+use crate::error::{ensure, error};
+use crate::{Communicator, Error, Result};
+
+const END_NAMES: [&str; 2] = ["`owned`", "`halo`"];
+
+/// One field's groups, compiled: for each peer, what is owned and what is a ghost.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    /// The entries of the buffers at the two ends.
+    lens: [usize; 2],
+    /// Whether the two ends are in different buffers.
+    two_buffers: bool,
+    selections: BTreeMap<usize, [Selection; 2]>,
+}
+
+impl Layout {
+    pub(crate) fn new<G: Group>(
+        comm: &Communicator,
+        len: usize,
+        owned: &[G],
+        halo: &[G],
+    ) -> Result<Self> {
+        Ok(Self { two_buffers: false, ..Self::between(comm, [len; 2], [owned, halo])? })
+    }
+
+    /// A layout whose exchange reads one buffer and writes another. It cannot reduce.
+    pub(crate) fn between<G: Group>(
+        comm: &Communicator,
+        lens: [usize; 2],
+        ends: [&[G]; 2],
+    ) -> Result<Self> {
+        let mut positions = BTreeMap::new();
+        for (end, groups) in ends.into_iter().enumerate() {
+            ensure!(
+                lens[end] <= isize::MAX as usize,
+                InvalidArgument,
+                "`len` is {}, which no buffer can have; check it for overflow",
+                lens[end]
+            );
+            for group in groups {
+                let peer = group.peer();
+                comm.check_rank(peer, &format!("a peer in {}", END_NAMES[end]))?;
+                group.positions(
+                    &mut positions.entry(peer).or_insert_with(|| lens.map(Positions::within))[end],
+                );
+            }
+        }
+        let mut selections = BTreeMap::new();
+        for (peer, [owned, halo]) in positions {
+            let finish = |end: usize, positions: Positions| {
+                let context = |cause: Error| {
+                    Error::new(
+                        cause.kind(),
+                        format_args!("in {} for rank {peer}, {cause}", END_NAMES[end]),
+                    )
+                };
+                positions.finish().map_err(context)
+            };
+            let pair = [finish(OWNED, owned)?, finish(HALO, halo)?];
+            if pair.iter().any(|selection| selection.entries() > 0) {
+                selections.insert(peer, pair);
+            }
+        }
+        Ok(Self { lens, two_buffers: true, selections })
+    }
+
+    fn coverage(&self, end: usize) -> Coverage {
+        Coverage::of(self.selections.values().map(|pair| &pair[end]))
+    }
+}
+
+/// What a rank tells a peer about one selection.
+#[derive(Default)]
+struct Outline {
+    entries: usize,
+    /// Where its runs end, if it is plain.
+    run_ends: Option<Vec<usize>>,
+}
+
+impl Outline {
+    const NOT_PLAIN: usize = usize::MAX;
+
+    fn write(selection: &Selection, words: &mut Vec<usize>) {
+        let ends = selection.plain_run_ends();
+        words.extend([selection.entries(), ends.as_ref().map_or(Self::NOT_PLAIN, Vec::len)]);
+        words.extend(ends.into_iter().flatten());
+    }
+
+    /// A peer that sent nothing has empty selections.
+    fn read(words: &mut impl Iterator<Item = usize>) -> Self {
+        let (entries, runs) = (words.next().unwrap_or(0), words.next().unwrap_or(0));
+        Self { entries, run_ends: (runs != Self::NOT_PLAIN).then(|| words.take(runs).collect()) }
+    }
+}
+
+type Sides<M> = BTreeMap<usize, Vec<[Side<M>; 2]>>;
+
+impl<M: Memory> Engine<M> {
+    /// Collective. An error in any rank's `layouts` is returned on all.
+    pub(crate) fn build(
+        comm: &Communicator,
+        memory: M,
+        layouts: Result<Vec<Layout>>,
+    ) -> Result<Self> {
+        let count = layouts.as_ref().map_or(0, Vec::len);
+        let (mut layouts, id) =
+            comm.agree_on("the plan that they build, or its number of fields", &count, layouts)?;
+        let runtime = comm.runtime().clone();
+        let (status, tag) = runtime.register_plan(id);
+
+        let mut repeats = [false; 2];
+        let mut ends_are_apart = true;
+        for layout in &layouts {
+            let [owned, halo] = [OWNED, HALO].map(|end| layout.coverage(end));
+            repeats = [repeats[OWNED] || owned.has_repeats(), repeats[HALO] || halo.has_repeats()];
+            ends_are_apart &= layout.two_buffers || !owned.meets(&halo);
+        }
+        let outlines = exchange_outlines(comm, &layouts)?;
+        let sides = comm.agree(pair_up(comm, &memory, &mut layouts, outlines, repeats))?;
+
+        let ranks: Vec<usize> = sides.keys().copied().collect();
+        let shared = connect_shared(comm, id, &ranks)?;
+        let entries = |sides: &[[Side<M>; 2]]| {
+            sides
+                .iter()
+                .map(|pair| pair[OWNED].selection.entries().max(pair[HALO].selection.entries()))
+                .sum::<usize>()
+        };
+        let longest = sides.values().map(|sides| entries(sides)).max().unwrap_or(0);
+        let peer = |((rank, sides), shared): ((usize, Vec<[Side<M>; 2]>), _)| {
+            let job_rank = comm.job_rank(rank);
+            let link = if rank == comm.rank() {
+                let can_carry = |[owned, halo]: &[Side<M>; 2]| {
+                    memory.can_carry(&owned.selection, &halo.selection)
+                        && memory.can_carry(&halo.selection, &owned.selection)
+                };
+                Link::Local(LocalLink::new(ends_are_apart && sides.iter().all(can_carry)))
+            } else {
+                Link::Remote {
+                    shared,
+                    wire: Box::new(WireLink::new(job_rank, tag, entries(&sides))),
+                }
+            };
+            let expected = Expectation { header: Header::zeroed(), peer: rank, element: "" };
+            Peer { job_rank, sides, link, expected, pending: false }
+        };
+        let peers = sides.into_iter().zip(shared).map(peer).collect();
+        Ok(Self {
+            runtime,
+            memory,
+            rank: comm.rank(),
+            id,
+            status,
+            lens: layouts.iter().map(|layout| layout.lens).collect(),
+            peers,
+            repeats,
+            ends_are_apart,
+            largest_entry: (usize::MAX >> 12) / longest.max(1),
+            calls: 0,
+            in_flight: None,
+            tuner: Tuner::default(),
+        })
+    }
+}
+
+/// Tells each peer about our selections for it, and returns what all peers say of theirs.
+fn exchange_outlines(
+    comm: &Communicator,
+    layouts: &[Layout],
+) -> Result<BTreeMap<usize, Vec<usize>>> {
+    let peers: BTreeSet<usize> =
+        layouts.iter().flat_map(|layout| layout.selections.keys().copied()).collect();
+    let nothing = Default::default();
+    let outline = |&peer: &usize| {
+        let mut words = Vec::new();
+        let selections =
+            layouts.iter().flat_map(|layout| layout.selections.get(&peer).unwrap_or(&nothing));
+        selections.for_each(|selection| Outline::write(selection, &mut words));
+        (peer, words)
+    };
+    let mut outlines: BTreeMap<_, _> = peers.iter().map(|&peer| (peer, Vec::new())).collect();
+    outlines.extend(comm.sparse_exchange(peers.iter().map(outline))?);
+    Ok(outlines)
+}
+
+/// Takes the selections out of `layouts`, and matches each with the peer's other end.
+fn pair_up<M: Memory>(
+    comm: &Communicator,
+    memory: &M,
+    layouts: &mut [Layout],
+    outlines: BTreeMap<usize, Vec<usize>>,
+    repeats: [bool; 2],
+) -> Result<Sides<M>> {
+    let mut sides = Sides::new();
+    for (peer, words) in outlines {
+        let mut words = words.into_iter();
+        for layout in layouts.iter_mut() {
+            let [owned, halo] = layout.selections.remove(&peer).unwrap_or_default();
+            let (their_owned, their_halo) = (Outline::read(&mut words), Outline::read(&mut words));
+            let side = |end: usize, selection: Selection, theirs: Outline| {
+                let entries = selection.entries();
+                if entries != theirs.entries {
+                    let (ours, other, rank) = (END_NAMES[end], END_NAMES[1 - end], comm.rank());
+                    return Err(error!(
+                        Mismatch,
+                        "{ours} on rank {rank} lists {entries} entries for rank {peer}, but {other} on rank {peer} \
+                         lists {} for rank {rank}; make the two lists equally long",
+                        theirs.entries
+                    ));
+                }
+                let run_ends = selection.plain_run_ends();
+                let (is_plain, peer_is_plain) = (run_ends.is_some(), theirs.run_ends.is_some());
+                let cuts: BTreeSet<usize> = run_ends
+                    .into_iter()
+                    .chain(theirs.run_ends)
+                    .flatten()
+                    .chain([0, entries])
+                    .collect();
+                let prepared = memory.prepare(
+                    &selection,
+                    repeats[end] && Coverage::of([&selection]).has_repeats(),
+                )?;
+                Ok(Side {
+                    selection,
+                    prepared,
+                    cuts: cuts.into_iter().collect(),
+                    is_plain,
+                    peer_is_plain,
+                })
+            };
+            sides
+                .entry(peer)
+                .or_default()
+                .push([side(OWNED, owned, their_halo)?, side(HALO, halo, their_owned)?]);
+        }
+    }
+    Ok(sides)
+}

@@ -1,0 +1,197 @@
+//! Moving bytes between ranks: threads, MPI, or a program's own [`Transport`].
+//!
+//! Only those who write a transport need this module. Hand one to
+//! [`Communicator::from_transport`](crate::Communicator::from_transport).
+
+pub(crate) mod launcher;
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
+pub(crate) mod shared;
+pub(crate) mod threads;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::Result;
+
+/// A send or receive in flight. Its number means something only to its transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request(pub usize);
+
+/// A message that has arrived and that no receive has matched.
+#[derive(Clone, Copy, Debug)]
+pub struct Envelope {
+    /// The rank that sent it.
+    pub source: usize,
+    /// Its tag.
+    pub tag: u32,
+    /// Its length in bytes.
+    pub len: usize,
+}
+
+/// When a send counts as complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    /// Once its bytes may be reused.
+    Local,
+    /// Once the receiver has matched it, or would find it with its next probe.
+    Delivered,
+}
+
+/// Which threads a process may have beside a transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThreadSupport {
+    /// None: ranks pack without Rayon.
+    Single,
+    /// Others may compute, but only the thread that started the transport may call it.
+    Funneled,
+    /// Any thread may call it.
+    Any,
+}
+
+/// Non-blocking, tagged byte messages between the ranks of a job.
+///
+/// Messages with the same source, destination and tag match receives in the order posted.
+/// ndhalo never posts a receive that is shorter than the message it will match, because MPI
+/// libraries overrun the buffer or abort when that happens.
+///
+/// # Safety
+///
+/// An implementation touches lent memory only within its bounds, and only until
+/// [`test`](Self::test) has reported the request complete. It delivers every byte unchanged, to
+/// the rank addressed.
+pub unsafe trait Transport: Send + Sync {
+    /// This rank's number in the job.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks in the job.
+    fn size(&self) -> usize;
+
+    /// A short name for reports.
+    fn name(&self) -> String;
+
+    /// The largest tag.
+    fn max_tag(&self) -> u32;
+
+    /// Which threads the process may use.
+    fn thread_support(&self) -> ThreadSupport;
+
+    /// Whether all ranks are threads of this process.
+    fn in_process(&self) -> bool {
+        false
+    }
+
+    /// Starts a send.
+    ///
+    /// # Safety
+    ///
+    /// `data` stays valid and unchanged until the request completes.
+    unsafe fn start_send(
+        &self,
+        to: usize,
+        tag: u32,
+        data: *const [u8],
+        completion: Completion,
+    ) -> Result<Request>;
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    ///
+    /// `into` stays valid and untouched until the request completes, and is long enough for the
+    /// message.
+    unsafe fn start_receive(&self, from: usize, tag: u32, into: *mut [u8]) -> Result<Request>;
+
+    /// Makes progress, and reports an unmatched message with the given tag, or with any.
+    fn probe(&self, tag: Option<u32>) -> Result<Option<Envelope>>;
+
+    /// Makes progress, and reports whether the request is complete. If so, it is used up.
+    fn test(&self, request: Request) -> Result<bool>;
+
+    /// Asks for a request to end early. It must still be tested until it is complete.
+    fn cancel(&self, _request: Request) {}
+
+    /// Called once every rank has left, until it returns `true`: discards what is still in
+    /// flight, and releases the transport. No other call follows.
+    fn wind_down(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Ends every process of the job with a non-zero status.
+    fn abort(&self) -> ! {
+        std::process::abort()
+    }
+}
+
+/// Replaces each unit of its second argument by its combination with that of the first, which
+/// comes from lower ranks.
+pub type Combine = Arc<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
+
+/// An operation on all members of a [`Team`]. ndhalo has checked that they agree on it.
+pub enum Collective {
+    /// Combines every member's `data` in rank order, and leaves the result in each.
+    AllReduce {
+        /// A whole number of units.
+        data: *mut [u8],
+        /// The bytes that must stay together.
+        unit: usize,
+        /// An associative operation.
+        combine: Combine,
+    },
+    /// Copies the root's `data` to every member.
+    Broadcast {
+        /// The source on the root, the target elsewhere.
+        data: *mut [u8],
+        /// The member that has the data.
+        root: usize,
+    },
+    /// Joins every member's `data` in rank order.
+    Gather {
+        /// This member's part; all parts are equally long.
+        data: *const [u8],
+        /// Room for all parts, on those who get them.
+        into: *mut u8,
+        /// The member that gets them, or `None` for all.
+        root: Option<usize>,
+    },
+}
+
+/// How a [`Team`] divides.
+#[derive(Clone, Copy, Debug)]
+pub enum Split {
+    /// Members of one colour stay together, ordered by key and then by rank.
+    By {
+        /// Not negative.
+        color: i32,
+        /// The place in the new team.
+        key: i32,
+    },
+    /// Members that can share memory stay together, in their order.
+    Node,
+}
+
+/// A set of ranks that run collectives together, one at a time.
+///
+/// # Safety
+///
+/// An implementation touches a collective's memory only within its bounds, and only until
+/// [`test`](Self::test) has reported it complete.
+pub unsafe trait Team: Any + Send {
+    /// Starts a collective.
+    ///
+    /// # Safety
+    ///
+    /// Its memory stays valid and untouched until it completes, and every member starts the
+    /// same collective with the same lengths.
+    unsafe fn start(&mut self, collective: Collective) -> Result<()>;
+
+    /// Makes progress, and reports whether the collective is complete.
+    fn test(&mut self) -> Result<bool>;
+
+    /// Divides the team, and returns this rank's part with its members' ranks in the job. It may
+    /// block: every member is known to be making this call.
+    fn split(&mut self, split: Split) -> Result<(Box<dyn Team>, Vec<usize>)>;
+
+    /// Frees the team, which every member has left. Dropping it must not communicate.
+    fn release(&mut self) {}
+}

@@ -1,0 +1,232 @@
+//! MPI's own non-blocking collectives.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use mpi::ffi;
+use mpi::raw::FromRaw;
+use mpi::topology::SimpleCommunicator;
+use parking_lot::Mutex;
+
+use super::calls::{self, Bytes, call, enter, get};
+use crate::Result;
+use crate::error::error;
+use crate::transport::{Collective, Combine, Split, Team, ThreadSupport};
+
+/// The reductions in flight. MPI hands its callback nothing but the datatype, so each team
+/// reduces with datatypes of its own, and they are the key.
+static REDUCTIONS: Mutex<Vec<Reduction>> = Mutex::new(Vec::new());
+
+struct Reduction {
+    datatype: ffi::MPI_Datatype,
+    unit: usize,
+    combine: Combine,
+}
+
+// SAFETY: the datatype is only compared.
+unsafe impl Send for Reduction {}
+
+/// # Safety
+///
+/// Only MPI calls this, with `count` units of a registered datatype in each buffer.
+unsafe extern "C" fn combine_units(
+    lower: *mut c_void,
+    upper: *mut c_void,
+    count: *mut c_int,
+    datatype: *mut ffi::MPI_Datatype,
+) {
+    // SAFETY: by this function's contract.
+    unsafe {
+        let reductions = REDUCTIONS.lock();
+        let reduction = reductions.iter().find(|reduction| reduction.datatype == *datatype);
+        let Reduction { unit, combine, .. } = reduction.expect("a reduction in flight is listed");
+        let len = *count as usize * unit;
+        combine(
+            std::slice::from_raw_parts(lower.cast(), len),
+            std::slice::from_raw_parts_mut(upper.cast(), len),
+        );
+    }
+}
+
+pub(crate) struct MpiTeam {
+    comm: ffi::MPI_Comm,
+    /// Each member's rank in the job; `None` for the whole job.
+    job_ranks: Option<Arc<[usize]>>,
+    support: ThreadSupport,
+    request: Option<ffi::MPI_Request>,
+    op: Option<ffi::MPI_Op>,
+    units: Vec<(usize, ffi::MPI_Datatype)>,
+    /// What a reduction sends: `MPI_IN_PLACE` is a macro that bindings cannot see.
+    contribution: Vec<u8>,
+}
+
+// SAFETY: MPI handles may be used from any thread whose turn it is.
+unsafe impl Send for MpiTeam {}
+
+impl MpiTeam {
+    pub(super) fn whole_job(comm: ffi::MPI_Comm, support: ThreadSupport) -> Self {
+        let (units, contribution) = Default::default();
+        Self { comm, job_ranks: None, support, request: None, op: None, units, contribution }
+    }
+
+    /// A duplicate for the program's own calls. It blocks until every member calls it.
+    pub(crate) fn duplicate(&self) -> Result<SimpleCommunicator> {
+        let _turn = enter(self.support)?;
+        // SAFETY: it is our turn, and the new communicator belongs to nobody else.
+        unsafe {
+            let copy = get!(MPI_Comm_dup(self.comm))?;
+            // The `mpi` crate ignores return codes, so failures must be fatal again.
+            call!(MPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_ARE_FATAL))?;
+            Ok(SimpleCommunicator::from_raw(copy))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It is this thread's turn; otherwise as for [`Team::start`].
+    unsafe fn start_all_reduce(
+        &mut self,
+        data: *mut [u8],
+        unit: usize,
+        combine: Combine,
+    ) -> Result<ffi::MPI_Request> {
+        let count = c_int::try_from(data.len() / unit)
+            .map_err(|_| error!(Transport, "MPI reduces at most 2³¹ values at once"))?;
+        // SAFETY: by this function's contract; `contribution` stays put until the next start.
+        unsafe {
+            let op = match self.op {
+                Some(op) => op,
+                None => *self.op.insert(get!(MPI_Op_create(Some(combine_units), 0))?),
+            };
+            let datatype = match self.units.iter().find(|known| known.0 == unit) {
+                Some(&(_, datatype)) => datatype,
+                None => {
+                    let datatype = calls::block_of(unit)?;
+                    self.units.push((unit, datatype));
+                    datatype
+                }
+            };
+            REDUCTIONS.lock().push(Reduction { datatype, unit, combine });
+            self.contribution.clear();
+            self.contribution.extend_from_slice(&*data);
+            let own = self.contribution.as_ptr().cast();
+            get!(MPI_Iallreduce(own, data.cast(), count, datatype, op, self.comm))
+        }
+    }
+
+    /// The ranks in this team of the members of `part`.
+    ///
+    /// # Safety
+    ///
+    /// It is this thread's turn, and `part` is a live part of this team.
+    unsafe fn members_of(&self, part: ffi::MPI_Comm) -> Result<Vec<c_int>> {
+        // SAFETY: by this function's contract; both arrays hold `size` ranks.
+        unsafe {
+            let size = get!(MPI_Comm_size(part))?;
+            let inner: Vec<c_int> = (0..size).collect();
+            let mut outer = inner.clone();
+            let (mut from, mut to) =
+                (get!(MPI_Comm_group(part))?, get!(MPI_Comm_group(self.comm))?);
+            call!(MPI_Group_translate_ranks(from, size, inner.as_ptr(), to, outer.as_mut_ptr()))?;
+            call!(MPI_Group_free(&mut from))?;
+            call!(MPI_Group_free(&mut to))?;
+            Ok(outer)
+        }
+    }
+}
+
+// SAFETY: MPI touches a collective's buffers only within their counts, until it completes.
+unsafe impl Team for MpiTeam {
+    unsafe fn start(&mut self, collective: Collective) -> Result<()> {
+        let _turn = enter(self.support)?;
+        let comm = self.comm;
+        // SAFETY: it is our turn, and the caller lends the memory.
+        let request = unsafe {
+            match collective {
+                Collective::AllReduce { data, unit, combine } => {
+                    self.start_all_reduce(data, unit, combine)
+                }
+                Collective::Broadcast { data, root } => {
+                    let bytes = Bytes::new(data.len())?;
+                    get!(MPI_Ibcast(data.cast(), bytes.count, bytes.datatype, root as c_int, comm))
+                }
+                Collective::Gather { data, into, root } => {
+                    let bytes = Bytes::new(data.len())?;
+                    let (data, into, n, kind) =
+                        (data.cast(), into.cast(), bytes.count, bytes.datatype);
+                    match root {
+                        Some(root) => {
+                            get!(MPI_Igather(data, n, kind, into, n, kind, root as c_int, comm))
+                        }
+                        None => get!(MPI_Iallgather(data, n, kind, into, n, kind, comm)),
+                    }
+                }
+            }
+        }?;
+        self.request = Some(request);
+        Ok(())
+    }
+
+    fn test(&mut self) -> Result<bool> {
+        let Some(request) = &mut self.request else {
+            return Ok(true);
+        };
+        let _turn = enter(self.support)?;
+        // SAFETY: it is our turn, and the request is live.
+        if unsafe { calls::test(request) }?.is_none() {
+            return Ok(false);
+        }
+        self.request = None;
+        REDUCTIONS.lock().retain(|listed| self.units.iter().all(|own| own.1 != listed.datatype));
+        self.contribution.clear();
+        self.contribution.shrink_to(4096);
+        Ok(true)
+    }
+
+    fn split(&mut self, split: Split) -> Result<(Box<dyn Team>, Vec<usize>)> {
+        let _turn = enter(self.support)?;
+        // SAFETY: it is our turn, and every member is making this call.
+        let (comm, members) = unsafe {
+            let comm = match split {
+                Split::By { color, key } => get!(MPI_Comm_split(self.comm, color, key)),
+                Split::Node => {
+                    let (shared, info) = (ffi::RSMPI_COMM_TYPE_SHARED, ffi::RSMPI_INFO_NULL);
+                    get!(MPI_Comm_split_type(self.comm, shared, 0, info))
+                }
+            }?;
+            (comm, self.members_of(comm)?)
+        };
+        let job_rank = |member: c_int| match &self.job_ranks {
+            Some(job_ranks) => job_ranks[member as usize],
+            None => member as usize,
+        };
+        let job_ranks: Vec<usize> = members.into_iter().map(job_rank).collect();
+        let mut team = Self::whole_job(comm, self.support);
+        team.job_ranks = Some(job_ranks[..].into());
+        Ok((Box::new(team), job_ranks))
+    }
+
+    fn release(&mut self) {
+        let Ok(_turn) = enter(self.support) else {
+            return;
+        };
+        // SAFETY: it is our turn, we made these handles, and nothing is in flight on them.
+        unsafe {
+            for (_, mut datatype) in self.units.drain(..) {
+                ffi::MPI_Type_free(&mut datatype);
+            }
+            if let Some(mut op) = self.op.take() {
+                ffi::MPI_Op_free(&mut op);
+            }
+            ffi::MPI_Comm_free(&mut self.comm);
+        }
+    }
+}
+
+impl Drop for MpiTeam {
+    fn drop(&mut self) {
+        if self.request.is_some() {
+            std::mem::forget(std::mem::take(&mut self.contribution));
+        }
+    }
+}

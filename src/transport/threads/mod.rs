@@ -1,0 +1,135 @@
+//! Ranks as threads of one process.
+
+mod team;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Completion, Envelope, Request, Team, ThreadSupport, Transport};
+use crate::Result;
+
+/// Sends copy their bytes at once, so they all share this finished request.
+const SENT: Request = Request(0);
+
+/// One transport and one team for each of `size` ranks.
+pub(crate) fn job(size: usize) -> impl Iterator<Item = (Box<dyn Transport>, Box<dyn Team>)> {
+    let mailboxes: Arc<[Mutex<Mailbox>]> = (0..size).map(|_| Mutex::default()).collect();
+    team::whole_job(size).enumerate().map(move |(rank, team)| {
+        let transport = ThreadTransport { rank, mailboxes: mailboxes.clone() };
+        (Box::new(transport) as _, Box::new(team) as _)
+    })
+}
+
+struct ThreadTransport {
+    rank: usize,
+    mailboxes: Arc<[Mutex<Mailbox>]>,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    unmatched: VecDeque<Message>,
+    posted: VecDeque<Receive>,
+    requests: usize,
+}
+
+struct Message {
+    source: usize,
+    tag: u32,
+    bytes: Vec<u8>,
+}
+
+struct Receive {
+    request: Request,
+    source: usize,
+    tag: u32,
+    into: *mut [u8],
+}
+
+// SAFETY: the receiver leaves `into` alone while it is posted, and one sender takes it out.
+unsafe impl Send for Receive {}
+
+impl Receive {
+    fn fill(self, bytes: &[u8]) {
+        // SAFETY: `start_receive`'s caller keeps `into` valid until the receive is seen to be
+        // gone, which takes the mailbox lock that our caller holds.
+        let into = unsafe { &mut *self.into };
+        into[..bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+// SAFETY: sent bytes are read only within `start_send`, and a receive is filled before it leaves
+// `posted` as seen under the lock, which is what `test` reports.
+unsafe impl Transport for ThreadTransport {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.mailboxes.len()
+    }
+
+    fn name(&self) -> String {
+        "threads".into()
+    }
+
+    fn max_tag(&self) -> u32 {
+        u32::MAX
+    }
+
+    fn thread_support(&self) -> ThreadSupport {
+        ThreadSupport::Any
+    }
+
+    fn in_process(&self) -> bool {
+        true
+    }
+
+    unsafe fn start_send(
+        &self,
+        to: usize,
+        tag: u32,
+        data: *const [u8],
+        _: Completion,
+    ) -> Result<Request> {
+        // SAFETY: the caller keeps `data` valid.
+        let bytes = unsafe { &*data };
+        let source = self.rank;
+        let mut mailbox = self.mailboxes[to].lock();
+        let waiting = mailbox.posted.iter().position(|r| (r.source, r.tag) == (source, tag));
+        match waiting.and_then(|at| mailbox.posted.remove(at)) {
+            Some(receive) => receive.fill(bytes),
+            None => mailbox.unmatched.push_back(Message { source, tag, bytes: bytes.to_vec() }),
+        }
+        Ok(SENT)
+    }
+
+    unsafe fn start_receive(&self, source: usize, tag: u32, into: *mut [u8]) -> Result<Request> {
+        let mut mailbox = self.mailboxes[self.rank].lock();
+        mailbox.requests += 1;
+        let request = Request(mailbox.requests);
+        let receive = Receive { request, source, tag, into };
+        let arrived = mailbox.unmatched.iter().position(|m| (m.source, m.tag) == (source, tag));
+        match arrived.and_then(|at| mailbox.unmatched.remove(at)) {
+            Some(message) => receive.fill(&message.bytes),
+            None => mailbox.posted.push_back(receive),
+        }
+        Ok(request)
+    }
+
+    fn probe(&self, tag: Option<u32>) -> Result<Option<Envelope>> {
+        let mailbox = self.mailboxes[self.rank].lock();
+        let message = mailbox.unmatched.iter().find(|m| tag.is_none_or(|tag| m.tag == tag));
+        Ok(message.map(|m| Envelope { source: m.source, tag: m.tag, len: m.bytes.len() }))
+    }
+
+    fn test(&self, request: Request) -> Result<bool> {
+        let is_posted = |mailbox: &Mailbox| mailbox.posted.iter().any(|r| r.request == request);
+        Ok(request == SENT || !is_posted(&self.mailboxes[self.rank].lock()))
+    }
+
+    fn cancel(&self, request: Request) {
+        self.mailboxes[self.rank].lock().posted.retain(|receive| receive.request != request);
+    }
+}
