@@ -1,0 +1,156 @@
+//! `ndhalo bench`: chooses the patterns, measures each, and reports.
+
+use std::fs::OpenOptions;
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use ndhalo::{Communicator, Error, Result};
+
+use crate::case::{self, Case};
+use crate::graph::{self, Counts};
+use crate::pattern::Pattern;
+use crate::report::{self, Row};
+use crate::setting::Setting;
+use crate::{measure, on_first_rank, print};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// "span W", "cube N W AXIS" or "index N P", optionally followed by "reduce"; repeatable
+    /// [default: the fourteen standard cases]
+    #[arg(long = "case", value_name = "CASE")]
+    cases: Vec<Case>,
+
+    /// Partition a METIS or Matrix Market graph and time its halo; repeatable
+    #[arg(long = "graph", value_name = "FILE")]
+    graphs: Vec<PathBuf>,
+
+    /// Scale each case's bytes by a random factor from 0.5 to 2
+    #[arg(long, value_name = "SEED")]
+    untuned: Option<u64>,
+
+    /// Run each case from its smallest size up to the one given, doubling the bytes
+    #[arg(long)]
+    sweep: bool,
+
+    /// Draw time and bandwidth against size
+    #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
+    plot: Option<PathBuf>,
+
+    /// Print one line of JSON a case in place of the table
+    #[arg(long)]
+    json: bool,
+
+    /// Draw the progress bar even if standard error is no terminal, as under most launchers
+    #[arg(long)]
+    progress: bool,
+}
+
+fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
+    let path = PathBuf::from(text);
+    let is_svg = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("svg"));
+    is_svg.then_some(path).ok_or("the plot is an SVG picture; give a name that ends in .svg")
+}
+
+impl Options {
+    fn chosen_cases(&self) -> Result<Vec<Case>, String> {
+        let mut cases = self.cases.clone();
+        if cases.is_empty() && self.graphs.is_empty() {
+            let names: &[&str] = if self.sweep { &case::SWEPT } else { &case::STANDARD };
+            cases = names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+        }
+        if cases.is_empty() && (self.sweep || self.untuned.is_some()) {
+            return Err(
+                "--sweep and --untuned resize cases, not graphs; add a --case or leave them out"
+                    .into(),
+            );
+        }
+        if self.sweep {
+            cases = cases.iter().flat_map(Case::sweep).collect();
+        }
+        if let Some(seed) = self.untuned {
+            let mut random = fastrand::Rng::with_seed(seed);
+            cases = cases.iter().map(|case| case.untuned(&mut random)).collect::<Result<_, _>>()?;
+        }
+        Ok(cases)
+    }
+}
+
+/// A pattern to measure, and what the report calls it.
+struct Job {
+    name: String,
+    family: String,
+    graph: Option<Counts>,
+    pattern: Pattern,
+}
+
+impl Job {
+    fn of_case(comm: &Communicator, case: &Case) -> Self {
+        let pattern = case.pattern(comm.rank(), comm.size());
+        Self { name: case.to_string(), family: case.family(), graph: None, pattern }
+    }
+
+    fn of_graph(comm: &Communicator, path: &Path) -> Result<Self> {
+        let (pattern, counts) = graph::distribute(comm, path)?;
+        let name = format!("graph {}", path.display());
+        Ok(Self { family: name.clone(), name, graph: Some(counts), pattern })
+    }
+}
+
+/// **Collective.**
+pub fn run(comm: &Communicator, options: &Options, setting: &Setting) -> Result<()> {
+    // Whatever can be refused is refused before any time is spent measuring.
+    let cases = options.chosen_cases().map_err(Error::other)?;
+    let graphs = options.graphs.iter().map(|path| Job::of_graph(comm, path));
+    let graphs = graphs.collect::<Result<Vec<_>>>()?;
+    if let Some(path) = &options.plot {
+        let open = || OpenOptions::new().append(true).create(true).open(path);
+        on_first_rank(comm, || open().map_err(|error| cannot_write(path, error)))?;
+    }
+
+    let progress = progress_bar(comm, options.progress, cases.len() + graphs.len());
+    let mut rows = Vec::new();
+    for job in cases.iter().map(|case| Job::of_case(comm, case)).chain(graphs) {
+        progress.set_message(report::printable(&job.name));
+        let figures = measure::measure(comm, &job.pattern, &|| progress.tick())?;
+        let row = Row { name: job.name, family: job.family, graph: job.graph, figures };
+        if options.json {
+            on_first_rank(comm, || progress.suspend(|| print(&report::json(&row, setting))))?;
+        }
+        rows.push(row);
+        progress.inc(1);
+    }
+    drop(progress);
+
+    on_first_rank(comm, || {
+        if !options.json {
+            print(&format!("{setting}\n\n{}", report::table(&rows)))?;
+        }
+        match &options.plot {
+            Some(path) => std::fs::write(path, report::plot(&rows)?)
+                .map_err(|error| cannot_write(path, error)),
+            None => Ok(()),
+        }
+    })
+    .map(drop)
+}
+
+fn cannot_write(path: &Path, error: std::io::Error) -> Error {
+    Error::other(format!("cannot write the plot to {}: {error}", path.display()))
+}
+
+/// It has no ticker thread, and so draws only when called, between the timed rounds.
+fn progress_bar(comm: &Communicator, forced: bool, jobs: usize) -> ProgressBar {
+    const DRAWS_A_SECOND: u8 = 4;
+    let target = match (comm.rank(), forced) {
+        (0, true) => ProgressDrawTarget::term_like_with_hz(
+            Box::new(console::Term::buffered_stderr()),
+            DRAWS_A_SECOND,
+        ),
+        (0, false) => ProgressDrawTarget::stderr_with_hz(DRAWS_A_SECOND),
+        _ => ProgressDrawTarget::hidden(),
+    };
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
+    ProgressBar::with_draw_target(Some(jobs as u64), target)
+        .with_style(style.expect("the template is well formed"))
+        .with_finish(ProgressFinish::AndClear)
+}

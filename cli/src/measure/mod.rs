@@ -1,0 +1,82 @@
+//! Measures one pattern by every contender. `docs/command.md` describes the method.
+
+mod pairs;
+mod timing;
+mod verify;
+
+use ndhalo::{Communicator, Result};
+
+pub use self::pairs::Pair;
+use self::timing::Stopwatch;
+use crate::field::Field;
+use crate::pattern::Pattern;
+use crate::plan::{self, Plan};
+use crate::setting::all_gather_text;
+
+/// One way to move a pattern's cells.
+pub trait Contender {
+    fn name(&self) -> &'static str;
+
+    /// Moves the cells once, in the pattern's direction. **Collective.**
+    fn exchange(&mut self, field: &mut Field) -> Result<()>;
+
+    /// False only for the empty step that the others are measured against.
+    fn delivers(&self) -> bool {
+        true
+    }
+}
+
+/// A pattern's results, the same on every rank. Times are microseconds an exchange.
+#[derive(Clone, Debug)]
+pub struct Figures {
+    /// What the busiest rank sends in one exchange.
+    pub bytes: usize,
+    pub time: f64,
+    pub p50: f64,
+    pub p99: f64,
+    /// The routes that the library took.
+    pub route: String,
+    pub slowest_pair: Option<Pair>,
+    /// The hand-written routes' names and times.
+    pub peers: Vec<(&'static str, f64)>,
+}
+
+/// Calls `before_round` ahead of each timed round, outside its time. **Collective.**
+pub fn measure(comm: &Communicator, pattern: &Pattern, before_round: &dyn Fn()) -> Result<Figures> {
+    let mut field = comm.agree(Field::zeroed(pattern.len))?;
+    let mut plan = plan::build(comm, pattern)?;
+    let mut peers = peers(comm, pattern, &field)?;
+
+    let mut contenders: Vec<&mut dyn Contender> = vec![plan.as_mut()];
+    contenders.extend(peers.iter_mut().map(|peer| peer.as_mut() as &mut dyn Contender));
+    let stopwatch = Stopwatch::new(comm, pattern, before_round)?;
+    let times = stopwatch.race(&mut field, &mut contenders)?;
+    let route = routes_taken(comm, plan.as_ref())?;
+    let [p50, p99] = stopwatch.percentiles(&mut field, plan.as_mut(), [50, 99])?;
+    Ok(Figures {
+        bytes: stopwatch.busiest_cells() * size_of::<f64>(),
+        time: times[0],
+        p50,
+        p99,
+        route,
+        slowest_pair: pairs::slowest(comm, pattern, &mut field, times[0], before_round)?,
+        peers: peers.iter().map(|peer| peer.name()).zip(times[1..].iter().copied()).collect(),
+    })
+}
+
+#[cfg(feature = "mpi")]
+use crate::peers::all as peers;
+
+#[cfg(not(feature = "mpi"))]
+fn peers(_: &Communicator, _: &Pattern, _: &Field) -> Result<Vec<Box<dyn Contender>>> {
+    Ok(Vec::new())
+}
+
+/// The distinct routes of all ranks. **Collective.**
+fn routes_taken(comm: &Communicator, plan: &dyn Plan) -> Result<String> {
+    let by_rank = all_gather_text(comm, &plan.routes().join("\n"))?;
+    let mut routes: Vec<_> = by_rank.iter().flat_map(|routes| routes.lines()).collect();
+    routes.sort_unstable();
+    routes.dedup();
+    Ok(if routes.is_empty() { "none".into() } else { routes.join(" + ") })
+}
