@@ -1,0 +1,158 @@
+//! Runs one test body on threads and, with the feature `mpi`, under an MPI launcher.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `MPIRUN` | The launcher; `mpirun` by default |
+//! | `OTHER_MPIRUN` | The launcher of an MPI that this build does not use |
+//! | `NDHALO_TEST_MAX_MPI_RANKS` | Larger MPI jobs are left out, and reported |
+//! | `NDHALO_TEST_FULL` | `1` for the long counts |
+
+mod errors;
+pub mod launch;
+pub mod ring;
+pub mod variant;
+mod watchdog;
+
+use std::io::Write;
+
+use ndhalo::{Communicator, Result, Settings};
+
+pub use self::errors::assert_error;
+use self::launch::Launch;
+use self::variant::{ROUTES, Variant};
+use self::watchdog::with_time_limit;
+
+/// The rank counts of the property tests.
+pub const RANK_COUNTS: &[usize] = &[1, 2, 3, 4, 7];
+
+/// Runs `body` on `ranks` ranks of each transport, with and without shared memory.
+pub fn on_ranks(ranks: usize, body: impl Fn(&Communicator) -> Result<()> + Sync) {
+    on_rank_counts(&[ranks], ROUTES, body);
+}
+
+/// Runs `body` on each transport, rank count and variant. All counts share one MPI launch.
+pub fn on_rank_counts(
+    counts: &[usize],
+    variants: &[Variant],
+    body: impl Fn(&Communicator) -> Result<()> + Sync,
+) {
+    for &ranks in counts {
+        on_threads(ranks, variants, |job| job.succeeds(&body));
+    }
+    let counts: Vec<usize> = counts.iter().copied().filter(|&ranks| mpi_can_run(ranks)).collect();
+    if let Some(&most) = counts.iter().max() {
+        let on_each_count = |world: &Communicator| {
+            counts.iter().try_for_each(|&ranks| on_part_of(world, ranks, &body))
+        };
+        under_mpi(most, variants, |job| job.succeeds(on_each_count));
+    }
+}
+
+/// Calls `test` for each transport and variant, for tests that look at how a job ends. Under MPI
+/// every process calls it, all in one launch.
+pub fn for_each_job(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
+    on_threads(ranks, variants, &test);
+    if mpi_can_run(ranks) {
+        under_mpi(ranks, variants, &test);
+    }
+}
+
+/// [`for_each_job`] for tests that measure or change a whole process.
+pub fn for_each_isolated_job(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
+    Launch::alone().succeeds(|| each_variant(ranks, variants, &test));
+    if mpi_can_run(ranks) {
+        under_mpi(ranks, variants, &test);
+    }
+}
+
+/// A rank count and settings, on which closures can be run any number of times.
+pub struct Job {
+    pub ranks: usize,
+    pub settings: Settings,
+    variant: &'static str,
+}
+
+impl Job {
+    pub fn run<R: Send>(&self, body: impl Fn(&Communicator) -> Result<R> + Sync) -> Result<Vec<R>> {
+        with_time_limit(|| self.settings.run(self.ranks, body))
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self, body: impl Fn(&Communicator) -> Result<()> + Sync) {
+        if let Err(error) = self.run(body) {
+            panic!("{self}: {error}");
+        }
+    }
+}
+
+impl std::fmt::Display for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let transport = if ndhalo::launched_by_mpi() { "MPI processes" } else { "threads" };
+        write!(f, "{} {transport}, {}", self.ranks, self.variant)
+    }
+}
+
+/// `short`, or `full` if the long counts are asked for.
+pub fn count(short: usize, full: usize) -> usize {
+    if std::env::var("NDHALO_TEST_FULL").is_ok_and(|value| value == "1") { full } else { short }
+}
+
+/// Reports what a test does not cover in this run.
+pub fn left_out(what: impl std::fmt::Display) {
+    if !launch::is_relaunched() {
+        // `eprintln!` would be captured, and shown only on failure.
+        let line = format!("left out of {}: {what}\n", test_name());
+        std::io::stderr().write_all(line.as_bytes()).expect("stderr is open");
+    }
+}
+
+/// Whether this build has MPI, and may launch so many ranks.
+pub fn mpi_can_run(ranks: usize) -> bool {
+    if !cfg!(feature = "mpi") {
+        return false;
+    }
+    let most = std::env::var("NDHALO_TEST_MAX_MPI_RANKS")
+        .map_or(usize::MAX, |most| most.parse().expect("NDHALO_TEST_MAX_MPI_RANKS is a number"));
+    if ranks > most {
+        left_out(format_args!("{ranks} MPI ranks, as NDHALO_TEST_MAX_MPI_RANKS is {most}"));
+    }
+    ranks <= most
+}
+
+fn test_name() -> String {
+    std::thread::current().name().expect("a test's thread has its name").to_owned()
+}
+
+fn on_threads(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
+    if !launch::is_relaunched() {
+        let _turn = launch::take_turn();
+        each_variant(ranks, variants, test);
+    }
+}
+
+fn under_mpi(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
+    Launch::mpi(ranks).succeeds(|| {
+        assert!(ndhalo::launched_by_mpi(), "the launcher went unnoticed");
+        each_variant(ranks, variants, test);
+    });
+}
+
+fn each_variant(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
+    for variant in variants {
+        test(&Job { ranks, settings: variant.settings(), variant: variant.name });
+    }
+}
+
+/// The part is in reverse order, so that confusing its ranks with the job's shows.
+fn on_part_of(
+    world: &Communicator,
+    ranks: usize,
+    body: impl Fn(&Communicator) -> Result<()>,
+) -> Result<()> {
+    if ranks == world.size() {
+        return body(world);
+    }
+    let takes_part = world.rank() < ranks;
+    let part = world.split(takes_part.into(), -(world.rank() as i64))?;
+    if takes_part { body(&part) } else { Ok(()) }
+}
