@@ -1,5 +1,6 @@
 //! Distributed arrays and halo exchange, on MPI processes or threads.
 
+mod array;
 mod buffer;
 mod comm;
 mod error;
@@ -12,11 +13,16 @@ pub mod transport;
 
 #[cfg(feature = "mpi")]
 pub use mpi;
-pub use {bytemuck, ndarray};
+pub use {bytemuck, ndarray, num_complex};
 
+pub use crate::array::{DistributedArray, DistributedVector, Storage};
 pub use crate::buffer::Buffer;
 pub use crate::comm::{Communicator, Info};
 pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::halo::boxes::{
+    Boundary, BoxBounds, BoxGroup, BoxHalo, Decomposition, Field, Fields, InFlight, MAX_AXES,
+    Redistribution, Region, Side, Walled, Walls,
+};
 pub use crate::halo::memory::{self, Entries, Host, Memory, Values};
 pub use crate::halo::{
     Group, HaloBounds, HaloImpl, IndexGroup, Neighbour, Positions, Route, SpanGroup, SpanHalo,

@@ -132,6 +132,22 @@ impl Communicator {
         &self.0.runtime
     }
 
+    /// Whether both are the same communicator.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Our ranks that are on this one's node, in order.
+    pub(crate) fn ranks_on_node(&self) -> Vec<usize> {
+        let node = self.runtime().node();
+        match &self.0.job_ranks {
+            None => node.ranks().to_vec(),
+            Some(job_ranks) => {
+                (0..self.size()).filter(|&rank| node.holds(job_ranks[rank])).collect()
+            }
+        }
+    }
+
     pub(crate) fn job_rank(&self, rank: usize) -> usize {
         self.0.job_ranks.as_ref().map_or(rank, |job_ranks| job_ranks[rank])
     }

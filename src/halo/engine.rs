@@ -7,15 +7,13 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::flow::{Call, Direction, Flow, Side};
+use super::flow::{Call, Direction, Flow, Lane};
 use super::header::{Expectation, Header};
-use super::kernels::{Combining, Kernel};
 use super::link::{Link, Route, Step};
 use super::memory::{Field, Memory, field_signature};
 use super::tuner::Tuner;
 use crate::comm::{Channel, PlanStatus, Runtime, Waiter};
 use crate::error::{ensure, error};
-use crate::ops::Op;
 use crate::{Error, Result, signature};
 
 /// A rank that never has to wait still attends to the transport this often.
@@ -38,7 +36,7 @@ pub struct Neighbour {
 pub(super) struct Peer<M: Memory> {
     pub job_rank: usize,
     /// For each layout of the plan.
-    pub sides: Vec<[Side<M>; 2]>,
+    pub lanes: Vec<[Lane<M>; 2]>,
     pub link: Link,
     pub expected: Expectation,
     /// Whether the call under way has yet to finish with this peer.
@@ -53,6 +51,8 @@ pub(crate) struct Engine<M: Memory> {
     pub(super) status: Arc<PlanStatus>,
     /// For each layout, the entries of the buffers at its two ends.
     pub(super) lens: Vec<[usize; 2]>,
+    /// How many layouts the plan was built with. Their variants follow them.
+    pub(super) layouts: usize,
     /// In rank order, which is the order of a reduce.
     pub(super) peers: Vec<Peer<M>>,
     /// For each end, whether a position comes twice in it, so that writes must keep their order.
@@ -65,21 +65,6 @@ pub(crate) struct Engine<M: Memory> {
     /// The direction and layout of a call that has begun and not been finalized.
     pub(super) in_flight: Option<(Direction, u32)>,
     pub(super) tuner: Tuner,
-}
-
-/// The kernel for a reduce.
-pub(crate) struct Reducer<T, O>(Combining<T, O>);
-
-impl<T: Pod, O: Op<T>> Reducer<T, O> {
-    #[inline]
-    pub(crate) fn new(op: O) -> Self {
-        Self(Combining::new(op))
-    }
-
-    #[inline]
-    pub(crate) fn applied_to<'a>(&'a self, field: Field<'a>) -> Field<'a> {
-        Field { op: Some((O::KIND, &self.0 as &dyn Kernel)), ..field }
-    }
 }
 
 impl<M: Memory> Engine<M> {
@@ -135,6 +120,19 @@ impl<M: Memory> Engine<M> {
                 "{per_entry} values an entry overflow the size of a message; use fewer"
             )
         }
+    }
+
+    /// Checks that several fields together do not overflow the size of a message.
+    #[inline]
+    pub(crate) fn check_total(&self, fields: &[Field<'_>]) -> Result<()> {
+        let bytes =
+            fields.iter().fold(0, |bytes: usize, field| bytes.saturating_add(field.entry_bytes));
+        ensure!(
+            bytes <= self.largest_entry,
+            InvalidArgument,
+            "`fields` overflow the size of a message; pass fewer"
+        );
+        Ok(())
     }
 
     /// Turns a call down. It can be made again; but if it is not, a neighbour that waits for it
@@ -226,7 +224,7 @@ impl<M: Memory> Engine<M> {
         );
         let same_size = |peer: &Peer<M>| {
             let bytes = |field: &Field<'_>| {
-                peer.sides[field.part][direction.target()].selection.entries() * field.entry_bytes
+                peer.lanes[field.part][direction.target()].selection.entries() * field.entry_bytes
             };
             fields.iter().map(bytes).sum::<usize>() as u64 == peer.expected.header.length
         };
@@ -316,7 +314,7 @@ impl<M: Memory> Engine<M> {
         let kind = u64::from(call.header.layout) << 1 | direction as u64;
         let mut method = None;
         for peer in peers {
-            let flows = Flow::both(&call, &peer.sides);
+            let flows = Flow::both(&call, &peer.lanes);
             peer.link.begin(&flows, || {
                 *method.get_or_insert_with(|| tuner.choose(kind, Instant::now()))
             })?;
@@ -345,7 +343,7 @@ impl<M: Memory> Engine<M> {
                 let step = if in_rank_order && unfinished {
                     peer.link.has_arrived(call.runtime, &peer.expected).map(|_| Step::Waiting)
                 } else {
-                    peer.link.advance(&Flow::both(&call, &peer.sides), &peer.expected)
+                    peer.link.advance(&Flow::both(&call, &peer.lanes), &peer.expected)
                 }?;
                 peer.pending = step != Step::Done;
                 unfinished |= peer.pending;
@@ -372,8 +370,9 @@ impl<M: Memory> Engine<M> {
 
     pub(crate) fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
         self.peers.iter().map(|peer| {
-            let [owned, halo] = [0, 1]
-                .map(|end| peer.sides.iter().map(|sides| sides[end].selection.entries()).sum());
+            let [owned, halo] = [0, 1].map(|end| {
+                peer.lanes[..self.layouts].iter().map(|lanes| lanes[end].selection.entries()).sum()
+            });
             Neighbour {
                 rank: peer.expected.peer,
                 owned,
@@ -386,10 +385,10 @@ impl<M: Memory> Engine<M> {
     pub(crate) fn memory_bytes(&self) -> usize {
         let of_peer = |peer: &Peer<M>| {
             let selections = peer
-                .sides
+                .lanes
                 .iter()
                 .flatten()
-                .map(|side| size_of_val(side) + side.selection.heap_bytes());
+                .map(|lane| size_of_val(lane) + lane.selection.heap_bytes());
             size_of_val(peer) + selections.sum::<usize>() + peer.link.buffer_bytes()
         };
         self.peers.iter().map(of_peer).sum()
@@ -405,6 +404,6 @@ impl<M: Memory> Drop for Engine<M> {
 /// A single field's layout is its signature, so that a mismatch can name its type.
 #[inline(always)]
 fn layout_of(fields: &[Field<'_>]) -> u32 {
-    let signatures = fields.iter().map(|field| field.signature ^ field.part as u64);
+    let signatures = fields.iter().map(|field| field.signature);
     signatures.reduce(signature::mix).unwrap_or(0) as u32
 }

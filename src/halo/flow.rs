@@ -17,7 +17,7 @@ pub(crate) enum Direction {
     Reduce,
 }
 
-/// The places of the two ends in arrays of [`Side`]s.
+/// The places of the two ends in arrays of [`Lane`]s.
 pub(super) const OWNED: usize = 0;
 pub(super) const HALO: usize = 1;
 
@@ -38,7 +38,7 @@ impl Direction {
 }
 
 /// This rank's end of one layout's traffic with one peer.
-pub(super) struct Side<M: Memory> {
+pub(super) struct Lane<M: Memory> {
     pub selection: Selection,
     pub prepared: M::Prepared,
     /// Where a message that travels in place is cut: wherever a run ends at either end.
@@ -46,9 +46,11 @@ pub(super) struct Side<M: Memory> {
     /// Whether the selection is a few runs, here and on the peer.
     pub is_plain: bool,
     pub peer_is_plain: bool,
+    /// On a rank that is its own peer: whether the other lane can be copied here in one step.
+    pub can_carry: bool,
 }
 
-impl<M: Memory> Side<M> {
+impl<M: Memory> Lane<M> {
     #[inline(always)]
     pub(super) fn select(&self, range: Range<usize>) -> Selected<'_, M> {
         Selected { selection: &self.selection, prepared: &self.prepared, range }
@@ -81,28 +83,28 @@ pub(super) struct Segment {
 pub(super) struct Flow<'a, M: Memory> {
     pub call: &'a Call<'a, M>,
     /// For each layout of the plan.
-    sides: &'a [[Side<M>; 2]],
+    lanes: &'a [[Lane<M>; 2]],
     end: usize,
 }
 
 impl<'a, M: Memory> Flow<'a, M> {
     /// What the call sends, and what it receives.
     #[inline(always)]
-    pub(super) fn both(call: &'a Call<'a, M>, sides: &'a [[Side<M>; 2]]) -> [Self; 2] {
-        [call.direction.source(), call.direction.target()].map(|end| Self { call, sides, end })
+    pub(super) fn both(call: &'a Call<'a, M>, lanes: &'a [[Lane<M>; 2]]) -> [Self; 2] {
+        [call.direction.source(), call.direction.target()].map(|end| Self { call, lanes, end })
     }
 
     #[inline(always)]
     pub(super) fn parts(
         &self,
-    ) -> impl Iterator<Item = (&'a Field<'a>, &'a Side<M>)> + Clone + use<'a, M> {
-        let (sides, end) = (self.sides, self.end & 1);
-        self.call.fields.iter().map(move |field| (field, &sides[field.part][end]))
+    ) -> impl Iterator<Item = (&'a Field<'a>, &'a Lane<M>)> + Clone + use<'a, M> {
+        let (lanes, end) = (self.lanes, self.end & 1);
+        self.call.fields.iter().map(move |field| (field, &lanes[field.part][end]))
     }
 
     #[inline(always)]
     pub(super) fn bytes(&self) -> usize {
-        self.parts().map(|(field, side)| side.selection.entries() * field.entry_bytes).sum()
+        self.parts().map(|(field, lane)| lane.selection.entries() * field.entry_bytes).sum()
     }
 
     /// Visits the entries that lie wholly in `bytes`, each field's with its offset in the message.
@@ -113,8 +115,8 @@ impl<'a, M: Memory> Flow<'a, M> {
         mut visit: impl FnMut(&Field<'_>, Selected<'_, M>, usize),
     ) {
         let mut offset = 0;
-        for (field, side) in self.parts() {
-            let (entries, entry_bytes) = (side.selection.entries(), field.entry_bytes);
+        for (field, lane) in self.parts() {
+            let (entries, entry_bytes) = (lane.selection.entries(), field.entry_bytes);
             let range = bytes.as_ref().map_or(0..entries, |bytes| {
                 bytes.start.saturating_sub(offset).div_ceil(entry_bytes)
                     ..(bytes.end.saturating_sub(offset) / entry_bytes).min(entries)
@@ -123,7 +125,7 @@ impl<'a, M: Memory> Flow<'a, M> {
                 let start = offset + range.start * entry_bytes;
                 visit(
                     field,
-                    side.select(range),
+                    lane.select(range),
                     start - bytes.as_ref().map_or(0, |bytes| bytes.start),
                 );
             }
@@ -180,16 +182,16 @@ impl<'a, M: Memory> Flow<'a, M> {
 
     /// The message as both ends cut it.
     pub(super) fn segments(&self) -> impl Iterator<Item = Segment> + use<'a, M> {
-        let with_offsets = self.parts().enumerate().scan(0, |offset, (number, (field, side))| {
+        let with_offsets = self.parts().enumerate().scan(0, |offset, (number, (field, lane))| {
             let start = *offset;
-            *offset += side.selection.entries() * field.entry_bytes;
-            Some((number, field.entry_bytes, side, start))
+            *offset += lane.selection.entries() * field.entry_bytes;
+            Some((number, field.entry_bytes, lane, start))
         });
-        with_offsets.flat_map(|(field, entry_bytes, side, offset)| {
-            side.cuts.windows(2).map(move |cut| Segment {
+        with_offsets.flat_map(|(field, entry_bytes, lane, offset)| {
+            lane.cuts.windows(2).map(move |cut| Segment {
                 bytes: offset + cut[0] * entry_bytes..offset + cut[1] * entry_bytes,
-                field_offset: (M::IS_HOST && side.is_plain)
-                    .then(|| side.selection.stretch_from(cut[0], 1).as_run())
+                field_offset: (M::IS_HOST && lane.is_plain)
+                    .then(|| lane.selection.stretch_from(cut[0], 1).as_run())
                     .flatten()
                     .map(|position| position * entry_bytes),
                 field,

@@ -39,11 +39,14 @@ pub(super) trait Kernel: Sync {
     unsafe fn run(&self, job: &Job, entry_bytes: usize);
 }
 
+#[repr(transparent)]
 pub(super) struct Combining<T, O>(O, PhantomData<fn(T)>);
 
 impl<T, O> Combining<T, O> {
-    pub(super) const fn new(op: O) -> Self {
-        Self(op, PhantomData)
+    #[inline(always)]
+    pub(super) fn of(op: &O) -> &Self {
+        // SAFETY: the wrapper is transparent.
+        unsafe { &*std::ptr::from_ref(op).cast() }
     }
 }
 

@@ -5,9 +5,9 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 pub use super::host::Host;
-use super::kernels::{Copying, Job, Kernel, Listed};
+use super::kernels::{Combining, Copying, Job, Kernel, Listed};
 pub use super::selection::{Grid, Selection, Stretch};
-use crate::ops::OpKind;
+use crate::ops::{Op, OpKind};
 use crate::{Buffer, Result, signature};
 
 /// A kind of memory that fields live in. It packs their entries into host buffers, and back.
@@ -86,6 +86,12 @@ pub struct Field<'a> {
 unsafe impl Sync for Field<'_> {}
 
 impl Field<'_> {
+    /// Makes this a field of a reduce. `T` is its element type.
+    #[inline(always)]
+    pub(super) fn with_op<T: Pod, O: Op<T>>(self, op: &O) -> Field<'_> {
+        Field { op: Some((O::KIND, Combining::<T, O>::of(op))), ..self }
+    }
+
     /// The address of the entries to read, in the field's own memory.
     pub fn source(&self) -> *const u8 {
         self.source

@@ -1,6 +1,6 @@
 //! Halos: plans that move values between owners and their ghosts.
 
-pub(crate) mod axis;
+pub(crate) mod boxes;
 pub(crate) mod engine;
 mod flow;
 mod group;
@@ -18,8 +18,8 @@ mod unstructured;
 
 use std::marker::PhantomData;
 
+use self::engine::Engine;
 pub use self::engine::Neighbour;
-use self::engine::{Engine, Reducer};
 pub(crate) use self::flow::Direction;
 pub use self::group::{Group, Positions};
 pub use self::kernels::vector_instructions;
@@ -83,9 +83,9 @@ impl<G: Group, M: Memory> HaloImpl<G, M> {
         values: &mut V,
         op: impl Op<V::Element>,
     ) -> Result<()> {
-        let (field, reducer) = (self.writable(values)?, Reducer::new(op));
+        let field = self.writable(values)?.with_op::<V::Element, _>(&op);
         // SAFETY: `values` is borrowed exclusively throughout.
-        unsafe { self.engine.run(Direction::Reduce, &[reducer.applied_to(field)]) }
+        unsafe { self.engine.run(Direction::Reduce, &[field]) }
     }
 
     /// Sends the owned entries as they are now. It never waits, and keeps no hold on `values`.
@@ -115,9 +115,9 @@ impl<G: Group, M: Memory> HaloImpl<G, M> {
         values: &mut V,
         op: impl Op<V::Element>,
     ) -> Result<()> {
-        let (field, reducer) = (self.writable(values)?, Reducer::new(op));
+        let field = self.writable(values)?.with_op::<V::Element, _>(&op);
         // SAFETY: `values` is borrowed exclusively throughout.
-        unsafe { self.engine.finalize(Direction::Reduce, &[reducer.applied_to(field)]) }
+        unsafe { self.engine.finalize(Direction::Reduce, &[field]) }
     }
 
     /// Keeps messages moving between a `begin` and its `finalize`, without waiting. Tells whether

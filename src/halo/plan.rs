@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytemuck::Zeroable;
 
 use super::engine::{Engine, Peer};
-use super::flow::{HALO, OWNED, Side};
+use super::flow::{HALO, Lane, OWNED};
 use super::group::{Group, Positions};
 use super::header::{Expectation, Header};
 use super::link::{Link, LocalLink, WireLink, connect_shared};
@@ -108,7 +108,7 @@ impl Outline {
     }
 }
 
-type Sides<M> = BTreeMap<usize, Vec<[Side<M>; 2]>>;
+type Lanes<M> = BTreeMap<usize, Vec<[Lane<M>; 2]>>;
 
 impl<M: Memory> Engine<M> {
     /// Collective. An error in any rank's `layouts` is returned on all.
@@ -131,35 +131,31 @@ impl<M: Memory> Engine<M> {
             ends_are_apart &= layout.two_buffers || !owned.meets(&halo);
         }
         let outlines = exchange_outlines(comm, &layouts)?;
-        let sides = comm.agree(pair_up(comm, &memory, &mut layouts, outlines, repeats))?;
+        let lanes = comm.agree(pair_up(comm, &memory, &mut layouts, outlines, repeats))?;
 
-        let ranks: Vec<usize> = sides.keys().copied().collect();
+        let ranks: Vec<usize> = lanes.keys().copied().collect();
         let shared = connect_shared(comm, id, &ranks)?;
-        let entries = |sides: &[[Side<M>; 2]]| {
-            sides
+        let entries = |lanes: &[[Lane<M>; 2]]| {
+            lanes
                 .iter()
                 .map(|pair| pair[OWNED].selection.entries().max(pair[HALO].selection.entries()))
                 .sum::<usize>()
         };
-        let longest = sides.values().map(|sides| entries(sides)).max().unwrap_or(0);
-        let peer = |((rank, sides), shared): ((usize, Vec<[Side<M>; 2]>), _)| {
+        let longest = lanes.values().map(|lanes| entries(lanes)).max().unwrap_or(0);
+        let peer = |((rank, lanes), shared): ((usize, Vec<[Lane<M>; 2]>), _)| {
             let job_rank = comm.job_rank(rank);
             let link = if rank == comm.rank() {
-                let can_carry = |[owned, halo]: &[Side<M>; 2]| {
-                    memory.can_carry(&owned.selection, &halo.selection)
-                        && memory.can_carry(&halo.selection, &owned.selection)
-                };
-                Link::Local(LocalLink::new(ends_are_apart && sides.iter().all(can_carry)))
+                Link::Local(LocalLink::new(ends_are_apart))
             } else {
                 Link::Remote {
                     shared,
-                    wire: Box::new(WireLink::new(job_rank, tag, entries(&sides))),
+                    wire: Box::new(WireLink::new(job_rank, tag, entries(&lanes))),
                 }
             };
             let expected = Expectation { header: Header::zeroed(), peer: rank, element: "" };
-            Peer { job_rank, sides, link, expected, pending: false }
+            Peer { job_rank, lanes, link, expected, pending: false }
         };
-        let peers = sides.into_iter().zip(shared).map(peer).collect();
+        let peers = lanes.into_iter().zip(shared).map(peer).collect();
         Ok(Self {
             runtime,
             memory,
@@ -167,6 +163,7 @@ impl<M: Memory> Engine<M> {
             id,
             status,
             lens: layouts.iter().map(|layout| layout.lens).collect(),
+            layouts: count,
             peers,
             repeats,
             ends_are_apart,
@@ -176,6 +173,68 @@ impl<M: Memory> Engine<M> {
             tuner: Tuner::default(),
         })
     }
+
+    /// Adds a layout that lists the same cells as layout `base` at other positions, as the next
+    /// part. It needs no communication, since the peers' messages stay the same.
+    pub(crate) fn add_variant(&mut self, base: usize, mut layout: Layout) -> Result<()> {
+        let variant = |peer: &Peer<M>| {
+            let [owned, halo] = layout.selections.remove(&peer.expected.peer).unwrap_or_default();
+            let lane = |end: usize, selection: Selection| {
+                let base = &peer.lanes[base][end];
+                assert_eq!(
+                    selection.entries(),
+                    base.selection.entries(),
+                    "a variant has its base's cells"
+                );
+                let ends_at_cuts =
+                    |ends: Vec<usize>| ends.iter().all(|end| base.cuts.contains(end));
+                let is_plain = selection.plain_run_ends().is_some_and(ends_at_cuts);
+                Lane::new(
+                    &self.memory,
+                    selection,
+                    self.repeats[end],
+                    base.cuts.clone(),
+                    [is_plain, base.peer_is_plain],
+                )
+            };
+            Ok(paired(
+                &self.memory,
+                [lane(OWNED, owned)?, lane(HALO, halo)?],
+                peer.expected.peer == self.rank,
+            ))
+        };
+        let lanes = self.peers.iter().map(variant).collect::<Result<Vec<_>>>()?;
+        self.peers.iter_mut().zip(lanes).for_each(|(peer, pair)| peer.lanes.push(pair));
+        self.lens.push(layout.lens);
+        Ok(())
+    }
+
+    pub(crate) fn forget_variants(&mut self) {
+        self.lens.truncate(self.layouts);
+        self.peers.iter_mut().for_each(|peer| peer.lanes.truncate(self.layouts));
+    }
+}
+
+impl<M: Memory> Lane<M> {
+    fn new(
+        memory: &M,
+        selection: Selection,
+        may_repeat: bool,
+        cuts: Vec<usize>,
+        [is_plain, peer_is_plain]: [bool; 2],
+    ) -> Result<Self> {
+        let prepared =
+            memory.prepare(&selection, may_repeat && Coverage::of([&selection]).has_repeats())?;
+        Ok(Self { selection, prepared, cuts, is_plain, peer_is_plain, can_carry: false })
+    }
+}
+
+fn paired<M: Memory>(memory: &M, mut pair: [Lane<M>; 2], is_own_peer: bool) -> [Lane<M>; 2] {
+    for end in [OWNED, HALO] {
+        pair[end].can_carry =
+            is_own_peer && memory.can_carry(&pair[1 - end].selection, &pair[end].selection);
+    }
+    pair
 }
 
 /// Tells each peer about our selections for it, and returns what all peers say of theirs.
@@ -205,14 +264,14 @@ fn pair_up<M: Memory>(
     layouts: &mut [Layout],
     outlines: BTreeMap<usize, Vec<usize>>,
     repeats: [bool; 2],
-) -> Result<Sides<M>> {
-    let mut sides = Sides::new();
+) -> Result<Lanes<M>> {
+    let mut lanes = Lanes::new();
     for (peer, words) in outlines {
         let mut words = words.into_iter();
         for layout in layouts.iter_mut() {
             let [owned, halo] = layout.selections.remove(&peer).unwrap_or_default();
             let (their_owned, their_halo) = (Outline::read(&mut words), Outline::read(&mut words));
-            let side = |end: usize, selection: Selection, theirs: Outline| {
+            let lane = |end: usize, selection: Selection, theirs: Outline| {
                 let entries = selection.entries();
                 if entries != theirs.entries {
                     let (ours, other, rank) = (END_NAMES[end], END_NAMES[1 - end], comm.rank());
@@ -231,23 +290,17 @@ fn pair_up<M: Memory>(
                     .flatten()
                     .chain([0, entries])
                     .collect();
-                let prepared = memory.prepare(
-                    &selection,
-                    repeats[end] && Coverage::of([&selection]).has_repeats(),
-                )?;
-                Ok(Side {
+                Lane::new(
+                    memory,
                     selection,
-                    prepared,
-                    cuts: cuts.into_iter().collect(),
-                    is_plain,
-                    peer_is_plain,
-                })
+                    repeats[end],
+                    cuts.into_iter().collect(),
+                    [is_plain, peer_is_plain],
+                )
             };
-            sides
-                .entry(peer)
-                .or_default()
-                .push([side(OWNED, owned, their_halo)?, side(HALO, halo, their_owned)?]);
+            let pair = [lane(OWNED, owned, their_halo)?, lane(HALO, halo, their_owned)?];
+            lanes.entry(peer).or_default().push(paired(memory, pair, peer == comm.rank()));
         }
     }
-    Ok(sides)
+    Ok(lanes)
 }

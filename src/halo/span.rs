@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::axis::Partition;
+use super::boxes::{BoxGroup, BoxLayout, Decomposition};
 use super::{Group, HaloImpl, Positions};
 use crate::{Communicator, Result};
 
@@ -53,38 +53,33 @@ impl Group for SpanGroup {
 pub type SpanHalo = HaloImpl<SpanGroup>;
 
 impl SpanHalo {
-    /// A plan for `global_len` cells, split evenly. **Collective.**
+    /// A plan for `global_len` cells, split evenly: the first `global_len % size` ranks own one
+    /// more. A halo may be wider than a neighbour's block. A rank that owns nothing takes no part.
+    /// **Collective.**
+    ///
+    /// ```
+    /// ndhalo::run(2, |comm| {
+    ///     let mut halo = ndhalo::SpanHalo::new(comm, 4, ndhalo::HaloBounds::periodic(1))?;
+    ///     let mut cells = [[9, 0, 1, 9], [9, 2, 3, 9]][comm.rank()];
+    ///     halo.exchange(&mut cells)?;
+    ///     assert_eq!(cells, [[3, 0, 1, 2], [1, 2, 3, 0]][comm.rank()]);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), ndhalo::Error>(())
+    /// ```
     pub fn new(comm: &Communicator, global_len: usize, bounds: HaloBounds) -> Result<Self> {
-        let partition = Partition::even(global_len, comm.size());
-        let (partition, _) =
-            comm.agree_on("`global_len` or `bounds`", &(global_len, bounds), partition)?;
-        let own = partition.block(comm.rank());
-        let (mut halo, mut wanted) = (Vec::new(), Vec::new());
-        let n = partition.len() as isize;
-        let origin = own.start as isize - bounds.prev as isize;
-        for (mut at, end) in
-            [(origin, own.start as isize), (own.end as isize, (own.end + bounds.next) as isize)]
-        {
-            while at < end && !own.is_empty() {
-                let cell = at.rem_euclid(n) as usize;
-                let peer = partition.owner(cell);
-                let len = (partition.block(peer).end - cell).min((end - at) as usize);
-                if bounds.periodic || (0..n).contains(&at) {
-                    let start = (at - origin) as usize;
-                    halo.push(SpanGroup { peer, span: start..start + len });
-                    wanted.push((peer, [cell, len]));
-                }
-                at += len as isize;
-            }
-        }
-        let owned: Vec<_> = comm
-            .sparse_exchange(wanted)?
-            .into_iter()
-            .map(|(peer, w)| {
-                let start = w[0] - own.start + bounds.prev;
-                SpanGroup { peer, span: start..start + w[1] }
-            })
-            .collect();
-        Self::from_groups(comm, bounds.prev + own.len() + bounds.next, &owned, &halo)
+        comm.agree_on("`global_len` or `bounds`", &(global_len, bounds), Ok(()))?;
+        Self::over(&Decomposition::with_grid(comm, &[global_len], &[comm.size()])?, bounds)
+    }
+
+    /// A plan for the spans of a decomposition with one axis. **Collective.**
+    pub fn over(decomposition: &Decomposition, bounds: HaloBounds) -> Result<Self> {
+        let layout = BoxLayout::new(decomposition, [bounds].into())?;
+        let span =
+            |BoxGroup { peer, start, axes }| SpanGroup { peer, span: start..start + axes[0].0 };
+        let [owned, halo] = layout
+            .groups(&layout.contiguous())
+            .map(|groups| Vec::from_iter(groups.into_iter().map(span)));
+        Self::from_groups(decomposition.comm(), layout.local_shape[0], &owned, &halo)
     }
 }

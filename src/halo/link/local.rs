@@ -5,19 +5,21 @@ use crate::halo::memory::Memory;
 use crate::{Buffer, Result};
 
 pub(crate) struct LocalLink {
-    /// Whether the memory can copy in one step, and no position is both read and written.
-    can_carry: bool,
+    /// Whether no position is both read and written.
+    ends_are_apart: bool,
     buffer: Buffer<u8>,
 }
 
 impl LocalLink {
-    pub(crate) fn new(can_carry: bool) -> Self {
-        Self { can_carry, buffer: Buffer::default() }
+    pub(crate) fn new(ends_are_apart: bool) -> Self {
+        Self { ends_are_apart, buffer: Buffer::default() }
     }
 
     /// A split call must take its values now: the user may change them before it ends.
-    fn carries<M: Memory>(&self, [sent, _]: &Flows<'_, M>) -> bool {
-        self.can_carry && sent.call.blocking
+    fn carries<M: Memory>(&self, [_, received]: &Flows<'_, M>) -> bool {
+        self.ends_are_apart
+            && received.call.blocking
+            && received.parts().all(|(_, lane)| lane.can_carry)
     }
 
     pub(super) fn begin<M: Memory>(&mut self, flows: &Flows<'_, M>) -> Result<()> {
@@ -36,7 +38,7 @@ impl LocalLink {
         let [sent, received] = flows;
         if self.carries(flows) {
             for ((field, from), (_, to)) in sent.parts().zip(received.parts()) {
-                // SAFETY: the engine has checked the field, and `can_carry` the rest.
+                // SAFETY: the engine has checked the field, and `carries` the rest.
                 unsafe {
                     sent.call.memory.carry(
                         field,

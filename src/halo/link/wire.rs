@@ -342,5 +342,5 @@ fn gains_in_place<M: Memory>(sent: &Flow<'_, M>) -> bool {
     M::IS_HOST
         && sent.bytes() >= large
         && sent.bytes() / sent.segments().count().max(1) >= large / 2
-        && sent.parts().any(|(_, side)| side.is_plain || (side.peer_is_plain && lands_in_place))
+        && sent.parts().any(|(_, lane)| lane.is_plain || (lane.peer_is_plain && lands_in_place))
 }

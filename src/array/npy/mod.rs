@@ -1,0 +1,1 @@
+//! NumPy files, read and written in parallel.
