@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -19,6 +20,8 @@ const FINISHED: &str = "[the program finished]";
 
 /// The status of `timeout` when the time is up.
 const TIMED_OUT: i32 = 124;
+
+static IN_PROGRAM: AtomicBool = AtomicBool::new(false);
 
 pub struct Launch {
     command: Command,
@@ -85,6 +88,7 @@ impl Launch {
         let number = LAUNCHES.replace(LAUNCHES.get() + 1).to_string();
         match std::env::var(LAUNCH_NUMBER) {
             Ok(ours) if ours == number => {
+                IN_PROGRAM.store(true, Ordering::Relaxed);
                 with_time_limit(program);
                 println!("{FINISHED}");
                 std::process::exit(0);
@@ -106,13 +110,14 @@ impl Launch {
         let ended = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
         let output = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
         assert!(ended.status.code() != Some(TIMED_OUT), "the launch hangs:\n{output}");
+        output.lines().filter(|line| line.starts_with(super::LEFT_OUT)).for_each(super::report);
         Ending { status: ended.status, output }
     }
 }
 
-/// Whether this process was started by a [`Launch`].
-pub fn is_relaunched() -> bool {
-    std::env::var_os(LAUNCH_NUMBER).is_some()
+/// Whether a [`Launch`] started this process, and it has yet to reach its closure.
+pub fn is_replaying() -> bool {
+    std::env::var_os(LAUNCH_NUMBER).is_some() && !IN_PROGRAM.load(Ordering::Relaxed)
 }
 
 /// One job runs at a time: ranks that spin are very slow when other jobs take their cores.

@@ -7,9 +7,13 @@
 //! | `NDHALO_TEST_MAX_MPI_RANKS` | Larger MPI jobs are left out, and reported |
 //! | `NDHALO_TEST_FULL` | `1` for the long counts |
 
+// Each test binary and set of features uses only a part of it.
+#![allow(dead_code, unused_imports)]
+
 mod errors;
 pub mod launch;
 pub mod ring;
+pub mod segments;
 pub mod variant;
 mod watchdog;
 
@@ -21,6 +25,8 @@ pub use self::errors::assert_error;
 use self::launch::Launch;
 use self::variant::{ROUTES, Variant};
 use self::watchdog::with_time_limit;
+
+const LEFT_OUT: &str = "left out of";
 
 /// The rank counts of the property tests.
 pub const RANK_COUNTS: &[usize] = &[1, 2, 3, 4, 7];
@@ -99,11 +105,14 @@ pub fn count(short: usize, full: usize) -> usize {
 
 /// Reports what a test does not cover in this run.
 pub fn left_out(what: impl std::fmt::Display) {
-    if !launch::is_relaunched() {
-        // `eprintln!` would be captured, and shown only on failure.
-        let line = format!("left out of {}: {what}\n", test_name());
-        std::io::stderr().write_all(line.as_bytes()).expect("stderr is open");
+    if !launch::is_replaying() {
+        report(&format!("{LEFT_OUT} {}: {what}", test_name()));
     }
+}
+
+/// `eprintln!` would be captured, and shown only on failure.
+fn report(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).expect("stderr is open");
 }
 
 /// Whether this build has MPI, and may launch so many ranks.
@@ -124,7 +133,7 @@ fn test_name() -> String {
 }
 
 fn on_threads(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
-    if !launch::is_relaunched() {
+    if !launch::is_replaying() {
         let _turn = launch::take_turn();
         each_variant(ranks, variants, test);
     }

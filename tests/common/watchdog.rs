@@ -1,6 +1,5 @@
 //! Turns a hang into a failure that names its test.
 
-use std::io::Write;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ pub(super) fn with_time_limit<R>(work: impl FnOnce() -> R) -> R {
     let test = super::test_name();
     let watchdog = std::thread::spawn(move || {
         if ended.recv_timeout(time_limit()) == Err(RecvTimeoutError::Timeout) {
-            let _ = writeln!(std::io::stderr(), "{test} hangs: no end after {:?}", time_limit());
+            super::report(&format!("{test} hangs: no end after {:?}", time_limit()));
             std::process::abort();
         }
     });

@@ -3,6 +3,18 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bad_arguments;
+mod communicator;
+mod failures;
 mod index_cases;
+mod launching;
 mod lifetimes;
+mod mismatches;
+#[cfg(feature = "mpi")]
+mod own_mpi;
+mod properties;
+mod routes;
+#[cfg(feature = "mpi")]
+mod segments;
 mod span_cases;
+mod stress;

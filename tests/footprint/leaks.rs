@@ -1,0 +1,94 @@
+//! Plans, communicators and whole jobs can come and go for ever.
+
+use std::os::unix::fs::MetadataExt;
+
+use ndhalo::{Communicator, Result};
+
+use crate::allocator::live_bytes;
+use crate::common::ring::Ring;
+use crate::common::segments::segments_of;
+use crate::common::variant::{ROUTES, SHARED};
+use crate::common::{count, for_each_isolated_job};
+
+/// What the process holds: a name, the amount, and how far that wanders without a leak.
+struct Usage([(&'static str, usize, usize); 5]);
+
+impl Usage {
+    fn now() -> Self {
+        let read = |file| std::fs::read_to_string(file).unwrap();
+        let status = read("/proc/self/status");
+        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let segment_bytes =
+            segments_of("self").iter().map(|file| file.blocks() as usize * 512).sum();
+        Self([
+            ("descriptors", std::fs::read_dir("/proc/self/fd").unwrap().count(), 4),
+            ("mappings", read("/proc/self/maps").lines().count(), 32),
+            ("bytes in segments", segment_bytes, 128 << 10),
+            ("bytes on the heap", live_bytes(), 64 << 10),
+            // This one includes MPI's own.
+            ("resident KiB", resident.trim_end_matches("kB").trim().parse().unwrap(), 4 << 10),
+        ])
+    }
+
+    fn assert_flat(self) {
+        for ((name, before, slack), (_, after, _)) in self.0.into_iter().zip(Self::now().0) {
+            assert!(after <= before + slack, "{name} grew from {before} to {after}");
+        }
+    }
+}
+
+/// There are more cycles than the 2048 communicators that MPICH has room for.
+fn assert_flat_over(cycle: impl Fn(&Communicator, usize) -> Result<()> + Sync) {
+    for_each_isolated_job(2, ROUTES, |job| {
+        job.succeeds(|comm| {
+            let cycles = |count| {
+                (0..count).try_for_each(|number| cycle(comm, number))?;
+                comm.barrier()
+            };
+            cycles(600)?;
+            let before = Usage::now();
+            cycles(count(2_100, 100_000))?;
+            before.assert_flat();
+            comm.barrier()
+        });
+    });
+}
+
+#[test]
+fn plans_leave_nothing_behind() {
+    assert_flat_over(|comm, number| Ring::new(comm, [1, 600][number % 2])?.check_round(number));
+}
+
+#[test]
+fn plans_dropped_in_flight_leave_nothing_behind() {
+    assert_flat_over(|comm, number| {
+        let mut ring = Ring::new(comm, [1, 600][number % 2])?;
+        ring.halo.exchange_begin(&ring.field(number))
+    });
+}
+
+#[test]
+fn plans_that_one_rank_began_and_dropped_leave_nothing_behind() {
+    assert_flat_over(|comm, number| {
+        let mut ring = Ring::new(comm, 600)?;
+        if comm.rank() == 0 { ring.halo.exchange_begin(&ring.field(number)) } else { Ok(()) }
+    });
+}
+
+#[test]
+fn communicators_leave_nothing_behind() {
+    assert_flat_over(|comm, number| comm.split(comm.rank() * (number % 2), 0)?.barrier());
+}
+
+#[test]
+fn jobs_leave_nothing_behind() {
+    for_each_isolated_job(2, &[SHARED], |job| {
+        let jobs = |count| {
+            (0..count).for_each(|_| job.succeeds(|comm| Ring::new(comm, 600)?.check_round(0)));
+        };
+        jobs(50);
+        let before = Usage::now();
+        jobs(count(300, 5_000));
+        before.assert_flat();
+    });
+}

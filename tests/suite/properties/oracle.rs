@@ -1,0 +1,140 @@
+//! What a call on a pattern must give, worked out serially, and the calls that are checked by it.
+
+use std::any::type_name;
+use std::collections::HashSet;
+
+use bytemuck::{Pod, bytes_of};
+use fastrand::Rng;
+use ndhalo::ops::Op;
+use ndhalo::{Communicator, Entries, Group, HaloImpl, Result, Route};
+
+use super::pattern::Pattern;
+use crate::common::variant::TUNING_CALLS;
+
+/// Makes a value from random bits.
+pub type Sample<T> = fn(u64) -> T;
+
+#[derive(Clone, Copy)]
+pub enum Call<T> {
+    Exchange,
+    Reduce(fn(T, T) -> T),
+}
+
+pub struct Oracle<'a> {
+    pattern: &'a Pattern,
+    rank: usize,
+    /// Draws alike on all ranks.
+    rng: Rng,
+    /// How many consecutive values make an entry.
+    pub per_entry: usize,
+    /// The routes that the checked calls took.
+    pub routes: HashSet<Route>,
+}
+
+impl<'a> Oracle<'a> {
+    pub fn new(comm: &Communicator, pattern: &'a Pattern, seed: usize) -> Self {
+        let rng = Rng::with_seed(seed as u64);
+        Self { pattern, rank: comm.rank(), rng, per_entry: 1, routes: HashSet::new() }
+    }
+
+    pub fn check_exchange<T: Pod>(
+        &mut self,
+        halo: &mut HaloImpl<impl Group>,
+        sample: Sample<T>,
+    ) -> Result<()> {
+        let per_entry = self.per_entry;
+        self.check(sample, Call::Exchange, &mut |values, is_split| {
+            let values = &mut Entries::new(values, per_entry);
+            if is_split {
+                halo.exchange_begin(values)?;
+                halo.progress()?;
+                halo.exchange_finalize(values)?;
+            } else {
+                halo.exchange(values)?;
+            }
+            Ok(halo.neighbours().filter_map(|neighbour| neighbour.route).collect())
+        })
+    }
+
+    /// `reference` is what `op` should do.
+    pub fn check_reduce<T: Pod>(
+        &mut self,
+        halo: &mut HaloImpl<impl Group>,
+        sample: Sample<T>,
+        op: impl Op<T> + Copy,
+        reference: fn(T, T) -> T,
+    ) -> Result<()> {
+        let per_entry = self.per_entry;
+        self.check(sample, Call::Reduce(reference), &mut |values, is_split| {
+            let values = &mut Entries::new(values, per_entry);
+            if is_split {
+                halo.reduce_begin(values)?;
+                halo.reduce_finalize(values, op)?;
+            } else {
+                halo.reduce(values, op)?;
+            }
+            Ok(halo.neighbours().filter_map(|neighbour| neighbour.route).collect())
+        })
+    }
+
+    /// Checks `make_call` on fresh values, often enough to see each method for large messages.
+    /// In every third round each rank chooses for itself whether to split its call.
+    pub fn check<T: Pod>(
+        &mut self,
+        sample: Sample<T>,
+        call: Call<T>,
+        make_call: &mut dyn FnMut(&mut [T], bool) -> Result<Vec<Route>>,
+    ) -> Result<()> {
+        for round in 0..TUNING_CALLS {
+            let (seed, splitters) = (self.rng.u64(..), self.rng.u64(..));
+            let is_split = round % 3 == 2 && splitters >> self.rank & 1 == 1;
+            let before = |rank: usize, index: usize| {
+                sample(Rng::with_seed(seed ^ ((rank as u64) << 32 | index as u64)).u64(..))
+            };
+            let len = self.pattern.lens[self.rank] * self.per_entry;
+            let mut values: Vec<T> = (0..len).map(|index| before(self.rank, index)).collect();
+            let expected = self.after(call, values.clone(), before);
+            self.routes.extend(make_call(&mut values, is_split)?);
+
+            let differs = |&index: &usize| bytes_of(&values[index]) != bytes_of(&expected[index]);
+            if let Some(index) = (0..len).find(differs) {
+                panic!(
+                    "round {round} on {} ranks: {} number {index} is {:02x?}, not {:02x?}",
+                    self.pattern.lens.len(),
+                    type_name::<T>(),
+                    bytes_of(&values[index]),
+                    bytes_of(&expected[index])
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// All reads see the values from before the call, and land by source rank, then list order.
+    fn after<T: Copy>(
+        &self,
+        call: Call<T>,
+        mut values: Vec<T>,
+        before: impl Fn(usize, usize) -> T,
+    ) -> Vec<T> {
+        let ends = self.pattern.edges.iter().map(|edge| match call {
+            Call::Exchange => (&edge.owned, &edge.ghosts),
+            Call::Reduce(_) => (&edge.ghosts, &edge.owned),
+        });
+        let mut arriving: Vec<_> = ends.filter(|(_, target)| target.rank == self.rank).collect();
+        arriving.sort_by_key(|(source, _)| source.rank);
+        for (source, target) in arriving {
+            for (from, to) in source.positions.iter().zip(&target.positions) {
+                for offset in 0..self.per_entry {
+                    let incoming = before(source.rank, from * self.per_entry + offset);
+                    let current = &mut values[to * self.per_entry + offset];
+                    *current = match call {
+                        Call::Exchange => incoming,
+                        Call::Reduce(op) => op(*current, incoming),
+                    };
+                }
+            }
+        }
+        values
+    }
+}
