@@ -2,7 +2,6 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use parking_lot::{Mutex, MutexGuard};
@@ -61,7 +60,7 @@ impl Communicator {
         let claim =
             Claim { len: signature::digest(&(arguments, values)), ..Claim::of(Call::SetUp) };
         let ballot = Ballot { refusal: outcome.as_ref().err(), arguments, ..Ballot::new(claim) };
-        let id = self.vote(&mut *self.seat()?, ballot)?.next_id;
+        let id = self.vote(&mut *self.seat()?, ballot)?.id;
         Ok((outcome?, id))
     }
 
@@ -133,7 +132,8 @@ impl Communicator {
                 unsafe { self.complete(seat, Collective::AllReduce { data, unit, combine }) };
             }
         });
-        Ok(())
+        // If the op has panicked on any rank, the result is wrong on all.
+        self.vote(&mut seat, Ballot::new(claim)).map(drop)
     }
 
     /// Joins every rank's `values`, which are equally long, in rank order on rank `root`. The
@@ -188,12 +188,8 @@ impl Communicator {
         // Frees the communicators that all have dropped: MPI has room for only so many.
         runtime.poll();
         let mut seat = self.seat()?;
-        let ballot = Ballot {
-            refusal: split.as_ref().err(),
-            binding: true,
-            ..Ballot::new(Claim::of(Call::Split))
-        };
-        let context = self.vote(&mut seat, ballot)?.next_id;
+        let (_blocking, context) =
+            self.enter_blocking(&mut seat, Call::Split, split.clone().err())?;
         let (team, job_ranks) = seat.team.split(split?).map_err(|error| runtime.fail(error))?;
         let own = self.job_rank(self.rank());
         let rank =
@@ -209,6 +205,27 @@ impl Communicator {
             size,
             job_ranks: Some(job_ranks),
         })))
+    }
+
+    /// Opens a collective whose second step blocks this process's transport, and gives a fresh id.
+    /// Two of them at once could block different processes in different orders.
+    pub(super) fn enter_blocking(
+        &self,
+        seat: &mut Seat,
+        call: Call,
+        refusal: Option<Error>,
+    ) -> Result<(Option<MutexGuard<'static, ()>>, u64)> {
+        static BLOCKING: Mutex<()> = Mutex::new(());
+        let turn = (!self.runtime().transport().in_process()).then(|| BLOCKING.try_lock());
+        let refusal = refusal.or(matches!(turn, Some(None)).then(|| {
+            error!(
+                CallOrder,
+                "another thread of this process is making a communicator; make one at a time"
+            )
+        }));
+        let ballot =
+            Ballot { refusal: refusal.as_ref(), binding: true, ..Ballot::new(Claim::of(call)) };
+        Ok((turn.flatten(), self.vote(seat, ballot)?.id))
     }
 
     pub(super) fn seat(&self) -> Result<MutexGuard<'_, Seat>> {
@@ -230,19 +247,22 @@ impl Communicator {
     fn vote_with(&self, seat: &mut Seat, op: PayloadOp<'_>, ballot: Ballot<'_>) -> Result<Vote> {
         let runtime = self.runtime();
         let mut own = Vote::new(self.rank(), ballot.claim, ballot.refusal.is_some(), false);
-        own.next_id = runtime.next_id.load(Ordering::Relaxed);
+        own.id = runtime.propose_id();
         own.payload[..ballot.payload.len()].copy_from_slice(ballot.payload);
-        let mut waiter = Waiter::new(runtime);
+        let is_whole_job = self.size() == runtime.transport().size();
+        let mut waiter =
+            if is_whole_job { Waiter::for_all_ranks(runtime) } else { Waiter::new(runtime) };
         let vote = seat.with_op(op, |seat| {
-            seat.start_vote(own).map_err(|error| runtime.fail(error))?;
+            seat.start_vote(own)?;
             loop {
-                match seat.poll_vote().map_err(|error| runtime.fail(error))? {
+                match seat.poll_vote()? {
                     Some(vote) => return Ok::<_, Error>(vote),
                     None if ballot.binding => waiter.idle(),
                     None => waiter.pause()?,
                 }
             }
-        })?;
+        });
+        let vote = vote.map_err(|error| runtime.fail(error))?;
         // The reason is on its way from the rank that failed.
         if vote.job_failed() {
             loop {
@@ -264,9 +284,6 @@ impl Communicator {
         }
         if let Some(error) = vote.disagreement(ballot.arguments) {
             return Err(error);
-        }
-        if [Call::SetUp as u32, Call::Split as u32].contains(&ballot.claim.call) {
-            runtime.next_id.fetch_max(vote.next_id + 1, Ordering::Relaxed);
         }
         Ok(vote)
     }

@@ -4,14 +4,15 @@
 //! whether it has sent that, or ever will, so the peer judges. No timeout is involved, and a job
 //! that never stalls sends nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::Error;
-use crate::error::error;
+use super::post::LETTER_TAG;
+use crate::error::{ensure, error};
+use crate::{Error, Result};
 
 /// A stream of things that one rank sends to another, which both count.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,13 +35,15 @@ pub(crate) struct PlanStatus {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Activity {
     Running,
-    Stalled,
+
+    /// Stalled in a collective of the whole job, which no rank that waits for us can join.
+    Blocked,
     Left,
 }
 
 /// Dropped plans are remembered for at least this many later ones. Building each is collective,
 /// so nobody is still waiting for a message that was sent before them all.
-const PLANS_PER_SWEEP: usize = 256;
+const PLANS_PER_SWEEP: u64 = 256;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -48,20 +51,48 @@ pub(super) struct Ledger {
     pub letters_received: HashMap<usize, u64>,
     /// The count that each waiting rank needs a channel to reach.
     waiting: HashMap<(usize, Channel), u64>,
-    /// Each with whether it was already dropped at the last sweep.
-    plans: HashMap<Channel, (Arc<PlanStatus>, bool)>,
-    registered: usize,
+    plans: HashMap<Channel, Entry>,
+    tags_in_use: HashSet<u32>,
+    registered: u64,
+    next_tag: u32,
+}
+
+struct Entry {
+    status: Arc<PlanStatus>,
+    tag: u32,
+    dropped_at_last_sweep: bool,
 }
 
 impl Ledger {
-    pub(super) fn register(&mut self, plan: Channel) -> Arc<PlanStatus> {
-        self.registered += 1;
+    /// Enters a plan, and gives it a tag to receive on that no other here has.
+    pub(super) fn register(
+        &mut self,
+        plan: Channel,
+        max_tag: u32,
+    ) -> Result<(Arc<PlanStatus>, u32)> {
         if self.registered.is_multiple_of(PLANS_PER_SWEEP) {
-            self.plans.retain(|_, (status, was_dropped)| {
-                !std::mem::replace(was_dropped, Arc::strong_count(status) == 1)
+            self.plans.retain(|_, entry| {
+                let is_dropped = Arc::strong_count(&entry.status) == 1;
+                !std::mem::replace(&mut entry.dropped_at_last_sweep, is_dropped)
             });
+            self.tags_in_use = self.plans.values().map(|entry| entry.tag).collect();
         }
-        self.plans.entry(plan).or_default().0.clone()
+        ensure!(
+            self.tags_in_use.len() < max_tag as usize,
+            Transport,
+            "all {max_tag} of the transport's tags are in use; drop some plans"
+        );
+        self.registered += 1;
+        let tag = loop {
+            self.next_tag = LETTER_TAG + 1 + self.next_tag % max_tag;
+            if self.tags_in_use.insert(self.next_tag) {
+                break self.next_tag;
+            }
+        };
+        let status = Arc::<PlanStatus>::default();
+        self.plans
+            .insert(plan, Entry { status: status.clone(), tag, dropped_at_last_sweep: false });
+        Ok((status, tag))
     }
 
     pub(super) fn note_waiting(&mut self, rank: usize, channel: Channel, count: u64) {
@@ -72,7 +103,7 @@ impl Ledger {
     pub(super) fn judge(&mut self, activity: Activity) -> Option<Error> {
         let mut verdict = None;
         self.waiting.retain(|&(rank, channel), &mut count| {
-            let plan = self.plans.get(&channel).map(|(status, _)| status);
+            let plan = self.plans.get(&channel).map(|entry| &entry.status);
             let sent = match plan {
                 Some(status) => status.calls_begun.load(Ordering::Relaxed),
                 None if channel == Channel::LETTERS => *self.letters_sent.get(&rank).unwrap_or(&0),

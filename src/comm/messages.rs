@@ -41,9 +41,9 @@ impl Communicator {
     /// assert_eq!(received[0], [(1, vec![7]), (2, vec![7, 7])]);
     /// # Ok::<(), ndhalo::Error>(())
     /// ```
-    pub fn sparse_exchange<T: Pod, L: AsRef<[T]>>(
+    pub fn sparse_exchange<T: Pod>(
         &self,
-        messages: impl IntoIterator<Item = (usize, L)>,
+        messages: impl IntoIterator<Item = (usize, impl AsRef<[T]>)>,
     ) -> Result<Vec<(usize, Vec<T>)>> {
         let mut messages: Vec<_> = messages.into_iter().collect();
         let refusal =

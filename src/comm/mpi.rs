@@ -8,9 +8,8 @@ use mpi::ffi::MPI_Comm;
 use mpi::topology::SimpleCommunicator;
 use parking_lot::Mutex;
 
-use super::collectives::Ballot;
 use super::leave::Departure;
-use super::vote::{Call, Claim};
+use super::vote::Call;
 use super::{Communicator, Runtime};
 use crate::error::error;
 use crate::transport::mpi::{MpiTeam, connect, lifecycle};
@@ -51,7 +50,7 @@ impl Communicator {
     /// ranks are threads. **Collective.**
     pub fn raw_mpi(&self) -> Result<SimpleCommunicator> {
         let mut seat = self.seat()?;
-        self.vote(&mut seat, Ballot { binding: true, ..Ballot::new(Claim::of(Call::RawMpi)) })?;
+        let _blocking = self.enter_blocking(&mut seat, Call::RawMpi, None)?;
         match (&*seat.team as &dyn Any).downcast_ref::<MpiTeam>() {
             Some(team) => team.duplicate(),
             None => {

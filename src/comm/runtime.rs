@@ -3,16 +3,27 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Transfer;
 use super::ledger::{Activity, Channel, Ledger, PlanStatus};
 use super::node::Node;
-use super::post::{Address, Heading, LETTER_TAG, Label, Letter, PostOffice};
+use super::post::{Address, Heading, Label, Letter, PostOffice};
 use super::seat::Seat;
 use crate::error::error;
 use crate::transport::{Completion, ThreadSupport, Transport};
 use crate::{Error, Result, Settings};
+
+/// What is left of a call whose plan was dropped in flight. Its messages must still be taken, or
+/// their memory would stay until the job ends.
+pub(crate) trait Straggler: Send {
+    /// Tells whether nothing more will come.
+    fn poll(&mut self, runtime: &Runtime) -> bool;
+
+    /// Passes its transfers to the runtime.
+    fn retire(&mut self, runtime: &Runtime);
+}
 
 pub(crate) struct Runtime {
     transport: Box<dyn Transport>,
@@ -24,8 +35,7 @@ pub(crate) struct Runtime {
     failure: OnceLock<(Error, bool)>,
     pub(super) closed: AtomicBool,
     pub(super) node: OnceLock<Node>,
-    /// Ids of plans and communicators. Ranks agree on the greatest, so no pair shares one twice.
-    pub(super) next_id: AtomicU64,
+    ids_proposed: AtomicU64,
     pub(super) world: Arc<Mutex<Seat>>,
     /// The other communicators, until every member has left them.
     pub(super) seats: Mutex<Vec<Arc<Mutex<Seat>>>>,
@@ -33,6 +43,7 @@ pub(crate) struct Runtime {
     pub(super) ledger: Mutex<Ledger>,
     /// Transfers that nobody waits for.
     pub(super) orphans: Mutex<Vec<Transfer>>,
+    stragglers: Mutex<Vec<Box<dyn Straggler>>>,
 }
 
 impl Runtime {
@@ -45,12 +56,13 @@ impl Runtime {
             failure: OnceLock::new(),
             closed: AtomicBool::new(false),
             node: OnceLock::new(),
-            next_id: AtomicU64::new(Channel::LETTERS.0 + 1),
+            ids_proposed: AtomicU64::new(0),
             world: Arc::new(Mutex::new(world)),
             seats: Mutex::default(),
             post: Mutex::default(),
             ledger: Mutex::default(),
             orphans: Mutex::default(),
+            stragglers: Mutex::default(),
         }
     }
 
@@ -80,10 +92,16 @@ impl Runtime {
         }
     }
 
-    /// Enters a plan in the ledger, and gives the tag for its messages.
-    pub(crate) fn register_plan(&self, id: u64) -> (Arc<PlanStatus>, u32) {
-        let tag = LETTER_TAG + 1 + (id % u64::from(self.transport.max_tag())) as u32;
-        (self.ledger.lock().register(Channel(id)), tag)
+    /// A number that no rank of the job proposes again. A plan's or communicator's id is the
+    /// greatest that its ranks propose.
+    pub(super) fn propose_id(&self) -> u64 {
+        let count = self.ids_proposed.fetch_add(1, Ordering::Relaxed) + 1;
+        count * self.transport.size() as u64 + self.rank as u64
+    }
+
+    /// Enters a plan in the ledger, and gives the tag that it receives on.
+    pub(crate) fn register_plan(&self, id: u64) -> Result<(Arc<PlanStatus>, u32)> {
+        self.ledger.lock().register(Channel(id), self.transport.max_tag())
     }
 
     /// Whether this rank may still communicate.
@@ -127,16 +145,30 @@ impl Runtime {
         if self.closed.load(Ordering::Acquire) {
             return error;
         }
-        // If another rank has told everyone already, we need not. Nothing more can be done about
-        // a transport that fails here or below.
+        // A failure that has already reached us is the cause. Nothing more can be done about a
+        // transport that fails here.
         let _ = self.collect_letters();
-        if self.failure.set((error.clone(), true)).is_ok() {
-            self.stop();
-            for rank in (0..self.transport.size()).filter(|&rank| rank != self.rank) {
-                let _ = self.notify(rank, Label::Failure, &error.to_bytes());
-            }
-        }
+        self.record_failure(&self.post.lock(), error.clone(), true);
         error
+    }
+
+    /// Keeps the first failure, and passes it on. It spreads in a logarithmic number of steps, so
+    /// that a job whose ranks all fail at once is not flooded.
+    fn record_failure(&self, _while_locked: &PostOffice, error: Error, arose_here: bool) {
+        if self.failure.set((error, arose_here)).is_ok() {
+            self.stop();
+            let size = self.transport.size();
+            let steps = (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < size);
+            let ranks = steps.flat_map(|step| [step, size - step]).unique();
+            ranks.for_each(|step| self.report_failure((self.rank + step) % size));
+        }
+    }
+
+    fn report_failure(&self, to: usize) {
+        if let Some(error) = self.failure() {
+            // If even this cannot be sent, the failed rank aborts the job in the end.
+            let _ = self.notify(to, Label::Failure, &error.to_bytes());
+        }
     }
 
     /// Ends every process, because lent memory cannot be got back.
@@ -164,6 +196,11 @@ impl Runtime {
         }
     }
 
+    /// Takes over a call in flight. It does not communicate.
+    pub(crate) fn adopt_straggler(&self, straggler: Box<dyn Straggler>) {
+        self.stragglers.lock().push(straggler);
+    }
+
     /// Keeps the transport moving, and attends to what other ranks have sent.
     pub(crate) fn poll(&self) {
         self.poll_as(Activity::Running);
@@ -179,6 +216,13 @@ impl Runtime {
 
     fn try_poll(&self, activity: Activity) -> Result<()> {
         self.collect_letters()?;
+        self.stragglers.lock().retain_mut(|straggler| {
+            let is_over = self.check().is_err() || straggler.poll(self);
+            if is_over {
+                straggler.retire(self);
+            }
+            !is_over
+        });
         let mut outcome = Ok(());
         let mut keep = |done: Result<bool>| {
             !done.unwrap_or_else(|error| {
@@ -207,13 +251,11 @@ impl Runtime {
         post.admit(self.transport(), self.failure().is_some())?;
         while let Some((source, letter)) = post.next(self.transport())? {
             match letter.heading().address.label {
-                FAILURE => {
-                    self.failure.get_or_init(|| (Error::from_bytes(letter.contents()), false));
-                    self.stop();
-                }
+                FAILURE => self.record_failure(&post, Error::from_bytes(letter.contents()), false),
                 WAITING => {
                     let [channel, count] = bytemuck::pod_read_unaligned(letter.contents());
                     self.ledger.lock().note_waiting(source, Channel(channel), count);
+                    self.report_failure(source);
                 }
                 _ => {
                     *self.ledger.lock().letters_received.entry(source).or_default() += 1;

@@ -1,5 +1,7 @@
 //! This rank's end of one communicator's collectives.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
@@ -13,6 +15,8 @@ use crate::transport::{Collective, Combine, Team};
 struct Current {
     claim: Claim,
     op: Option<PayloadOp<'static>>,
+    /// A panic of the op, which must not unwind through the transport.
+    panic: Option<Box<dyn Any + Send>>,
 }
 
 pub(super) struct Seat {
@@ -32,12 +36,18 @@ unsafe impl Send for Seat {}
 
 impl Seat {
     pub(super) fn new(team: Box<dyn Team>, rank: usize) -> Self {
-        let current = Arc::new(Mutex::new(Current { claim: Claim::zeroed(), op: None }));
+        let current =
+            Arc::new(Mutex::new(Current { claim: Claim::zeroed(), op: None, panic: None }));
         let shared = current.clone();
         let tally: Combine = Arc::new(move |lower, upper| {
             let read = bytemuck::pod_read_unaligned;
-            let current = shared.lock();
-            let joined = Vote::tally(&read(lower), &read(upper), current.claim, current.op);
+            let mut current = shared.lock();
+            let (claim, op) = (current.claim, current.op);
+            let tally = |op| Vote::tally(&read(lower), &read(upper), claim, op);
+            let joined = catch_unwind(AssertUnwindSafe(|| tally(op))).unwrap_or_else(|panic| {
+                current.panic = Some(panic);
+                tally(None)
+            });
             upper.copy_from_slice(bytemuck::bytes_of(&joined));
         });
         let vote = Box::into_raw(Box::new(Vote::zeroed()));
@@ -51,15 +61,18 @@ impl Seat {
         let op = unsafe { std::mem::transmute::<PayloadOp<'_>, PayloadOp<'static>>(op) };
         self.current.lock().op = Some(op);
         let _guard = scopeguard::guard(self.current.clone(), |current| current.lock().op = None);
-        work(self)
+        let result = work(self);
+        let panic = self.current.lock().panic.take();
+        panic.map_or(result, |panic| resume_unwind(panic))
     }
 
     /// The op of the enclosing [`with_op`](Self::with_op), for a reduction that ends within it.
     pub(super) fn current_op(&self) -> Combine {
         let current = self.current.clone();
         Arc::new(move |lower, upper| {
-            if let Some(op) = current.lock().op {
-                op(lower, upper);
+            let mut current = current.lock();
+            if let Some(op) = current.op.filter(|_| current.panic.is_none()) {
+                current.panic = catch_unwind(AssertUnwindSafe(|| op(lower, upper))).err();
             }
         })
     }

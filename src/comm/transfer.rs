@@ -98,8 +98,9 @@ impl Transfer {
         Ok(true)
     }
 
+    /// The last goes first, or the message for a cancelled receive could match a shorter one.
     pub(crate) fn cancel(&self, transport: &dyn Transport) {
-        self.requests.iter().for_each(|&request| transport.cancel(request));
+        self.requests.iter().rev().for_each(|&request| transport.cancel(request));
     }
 
     /// Frees the buffer, now that the transport has wound down.

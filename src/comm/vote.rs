@@ -85,7 +85,8 @@ pub(super) struct Vote {
     leaver: u32,
     stayer: u32,
     job_failed: u32,
-    pub next_id: u64,
+    /// The greatest id proposed.
+    pub id: u64,
     pub payload: [u8; PAYLOAD],
 }
 
@@ -108,14 +109,14 @@ impl Vote {
     }
 
     /// Joins the votes of two runs of ranks. `op` belongs to the tallying rank's `own` claim. It is
-    /// `None` if that rank has stopped waiting, which it does only when the job has failed.
+    /// `None` if it panicked or that rank has stopped waiting; either way the job fails.
     pub(super) fn tally(lower: &Self, upper: &Self, own: Claim, op: Option<PayloadOp<'_>>) -> Self {
         let mut joined = Self {
             refuser: lower.refuser.min(upper.refuser),
             leaver: lower.leaver.min(upper.leaver),
             stayer: lower.stayer.min(upper.stayer),
             job_failed: lower.job_failed | upper.job_failed,
-            next_id: lower.next_id.max(upper.next_id),
+            id: lower.id.max(upper.id),
             payload: upper.payload,
             ..*lower
         };

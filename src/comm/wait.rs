@@ -13,7 +13,7 @@ const SPINS: u32 = 2048;
 const SPINS_PER_POLL: u32 = 256;
 
 /// A wait this long is worth telling the peer about, and a nap adds little to it.
-const STALL: Duration = Duration::from_millis(50);
+pub(crate) const STALL: Duration = Duration::from_millis(50);
 
 const NAP: Duration = Duration::from_micros(100);
 
@@ -25,7 +25,8 @@ pub(crate) struct Waiter<'a> {
     turns: u32,
     since: Option<Instant>,
     stalled: bool,
-    has_left: bool,
+    /// What this rank counts as once it has stalled, or at once if it has left.
+    activity: Activity,
     /// Whether data may be moving that needs our polls, which rules out napping.
     in_transfer: bool,
 }
@@ -33,12 +34,24 @@ pub(crate) struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     #[inline]
     pub(crate) fn new(runtime: &'a Runtime) -> Self {
-        Self { runtime, turns: 0, since: None, stalled: false, has_left: false, in_transfer: false }
+        Self {
+            runtime,
+            turns: 0,
+            since: None,
+            stalled: false,
+            activity: Activity::Running,
+            in_transfer: false,
+        }
     }
 
     /// For a rank that has left, and waits for the others to.
     pub(super) fn after_leaving(runtime: &'a Runtime) -> Self {
-        Self { has_left: true, turns: SPINS, ..Self::new(runtime) }
+        Self { activity: Activity::Left, turns: SPINS, ..Self::new(runtime) }
+    }
+
+    /// For a rank in a collective of the whole job.
+    pub(super) fn for_all_ranks(runtime: &'a Runtime) -> Self {
+        Self { activity: Activity::Blocked, ..Self::new(runtime) }
     }
 
     #[inline]
@@ -85,11 +98,8 @@ impl<'a> Waiter<'a> {
 
     #[inline(never)]
     fn poll_and_rest(&mut self) {
-        self.runtime.poll_as(match self {
-            Self { has_left: true, .. } => Activity::Left,
-            Self { stalled: true, .. } => Activity::Stalled,
-            _ => Activity::Running,
-        });
+        let applies = self.stalled || self.activity == Activity::Left;
+        self.runtime.poll_as(if applies { self.activity } else { Activity::Running });
         if self.turns < SPINS {
             return;
         }

@@ -12,7 +12,7 @@ use super::header::{Expectation, Header};
 use super::link::{Link, Route, Step};
 use super::memory::{Field, Memory, field_signature};
 use super::tuner::Tuner;
-use crate::comm::{Channel, PlanStatus, Runtime, Waiter};
+use crate::comm::{Channel, PlanStatus, Runtime, STALL, Straggler, Waiter};
 use crate::error::{ensure, error};
 use crate::{Error, Result, signature};
 
@@ -64,6 +64,8 @@ pub(crate) struct Engine<M: Memory> {
     pub(super) calls: u64,
     /// The direction and layout of a call that has begun and not been finalized.
     pub(super) in_flight: Option<(Direction, u32)>,
+    /// When `progress` first found that call unfinished; `Some(None)` once the peers know.
+    pub(super) polling_since: Option<Option<Instant>>,
     pub(super) tuner: Tuner,
 }
 
@@ -140,7 +142,9 @@ impl<M: Memory> Engine<M> {
     #[cold]
     pub(crate) fn refuse(&self, error: Error) -> Error {
         let error = error.on_rank(self.rank);
-        *self.status.refused.lock() = Some((self.calls + 1, error.clone()));
+        if self.in_flight.is_none() {
+            *self.status.refused.lock() = Some((self.calls + 1, error.clone()));
+        }
         error
     }
 
@@ -174,7 +178,7 @@ impl<M: Memory> Engine<M> {
         fields: &[Field<'_>],
     ) -> Result<()> {
         self.admit()?;
-        self.in_flight = Some((direction, layout_of(fields)));
+        (self.in_flight, self.polling_since) = (Some((direction, layout_of(fields))), None);
         self.guarded(|engine| engine.begin_links(direction, fields, false).map(drop))
     }
 
@@ -185,10 +189,20 @@ impl<M: Memory> Engine<M> {
         if self.in_flight.is_none() {
             return Ok(true);
         }
-        self.guarded(|Self { peers, runtime, .. }| {
-            peers.iter_mut().try_fold(true, |all, peer| {
-                Ok(peer.link.has_arrived(runtime, &peer.expected)? && all)
-            })
+        self.guarded(|Self { peers, runtime, polling_since, id, calls, .. }| {
+            let mut all = true;
+            for peer in peers.iter_mut() {
+                all &= peer.link.has_arrived(runtime, &peer.expected)?;
+            }
+            if !all
+                && polling_since
+                    .get_or_insert_with(|| Some(Instant::now()))
+                    .take_if(|since| since.elapsed() > STALL)
+                    .is_some()
+            {
+                announce_wait(runtime, peers, Channel(*id), *calls)?;
+            }
+            Ok(all)
         })
     }
 
@@ -358,10 +372,7 @@ impl<M: Memory> Engine<M> {
                 continue;
             }
             if waiter.is_stalled() && !std::mem::replace(&mut announced, true) {
-                let mut awaited = peers
-                    .iter()
-                    .filter(|peer| peer.pending && !matches!(peer.link, Link::Local(_)));
-                awaited.try_for_each(|peer| call.runtime.expect(peer.job_rank, channel, calls))?;
+                announce_wait(call.runtime, peers, channel, calls)?;
             }
             waiter = waiter.in_transfer(in_transfer);
             waiter.pause()?;
@@ -397,8 +408,50 @@ impl<M: Memory> Engine<M> {
 
 impl<M: Memory> Drop for Engine<M> {
     fn drop(&mut self) {
-        self.peers.iter_mut().for_each(|peer| peer.link.retire(&self.runtime));
+        for mut peer in self.peers.drain(..) {
+            if self.in_flight.is_some() {
+                let _status = self.status.clone();
+                self.runtime.adopt_straggler(Box::new(Abandoned {
+                    link: peer.link,
+                    expected: peer.expected,
+                    _status,
+                }));
+            } else {
+                peer.link.retire(&self.runtime);
+            }
+        }
     }
+}
+
+/// A link whose plan was dropped in flight.
+struct Abandoned {
+    link: Link,
+    expected: Expectation,
+    /// Keeps the plan's tag from being used again.
+    _status: Arc<PlanStatus>,
+}
+
+impl Straggler for Abandoned {
+    fn poll(&mut self, runtime: &Runtime) -> bool {
+        self.link.has_arrived(runtime, &self.expected).unwrap_or(true)
+    }
+
+    fn retire(&mut self, runtime: &Runtime) {
+        self.link.retire(runtime);
+    }
+}
+
+/// Tells the peers that we wait for them, so that one that has left can say so.
+#[cold]
+fn announce_wait<M: Memory>(
+    runtime: &Runtime,
+    peers: &[Peer<M>],
+    plan: Channel,
+    call: u64,
+) -> Result<()> {
+    let mut awaited =
+        peers.iter().filter(|peer| peer.pending && !matches!(peer.link, Link::Local(_)));
+    awaited.try_for_each(|peer| runtime.expect(peer.job_rank, plan, call))
 }
 
 /// A single field's layout is its signature, so that a mismatch can name its type.

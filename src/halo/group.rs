@@ -158,7 +158,13 @@ impl Positions {
         self.outcome.is_ok()
     }
 
-    pub(super) fn finish(self) -> Result<Selection> {
+    pub(super) fn finish(self, buffer_len: usize) -> Result<Selection> {
+        // A group could have swapped this collector for another plan's.
+        ensure!(
+            self.buffer_len == buffer_len,
+            InvalidArgument,
+            "the positions belong to another plan; list them in `out`"
+        );
         self.outcome.map(|()| self.selection.finished())
     }
 }
@@ -196,7 +202,7 @@ mod tests {
                 if as_indices { positions.push_indices(&listed) } else { positions.push_box(500, &axes) }
                 expected.extend(listed);
             }
-            let selection = positions.finish().unwrap();
+            let selection = positions.finish(2000).unwrap();
             let [a, b] = cuts.map(|cut| cut.index(expected.len() + 1));
             for range in [0..expected.len(), a.min(b)..a.max(b)] {
                 prop_assert_eq!(selection.positions(range.clone()), &expected[range]);
@@ -209,7 +215,7 @@ mod tests {
         let indices = [5, (1 << 32) + 7, 3, (3 << 32) + 1, (3 << 32) + 9];
         let mut positions = Positions::within(4 << 32);
         positions.push_indices(&indices);
-        assert_eq!(positions.finish().unwrap().positions(0..5), indices);
+        assert_eq!(positions.finish(4 << 32).unwrap().positions(0..5), indices);
     }
 
     #[test]
@@ -217,7 +223,7 @@ mod tests {
         for (start, axes) in [(3, [(5, -1)]), (6, [(5, 1)]), (0, [(usize::MAX, 0)])] {
             let mut positions = Positions::within(10);
             positions.push_box(start, &axes);
-            assert!(positions.finish().is_err(), "{start} {axes:?}");
+            assert!(positions.finish(10).is_err(), "{start} {axes:?}");
         }
     }
 }

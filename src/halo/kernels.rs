@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use multiversion::multiversion;
+
 use multiversion::target::match_target;
 
 use crate::ops::{Op, Second};
@@ -78,9 +78,11 @@ impl Kernel for Copying {
 /// Compiles functions for each set of vector instructions, and picks one at run time.
 macro_rules! vectorized {
     ($($function:item)*) => {
-        $(#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512vbmi2", "x86_64+avx2"))] $function)*
+        $(#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512vbmi2", "x86_64+avx2"))] $function)*
     };
 }
+
+pub(crate) use vectorized;
 
 vectorized! {
     /// The vector instructions that the kernels use on this processor.

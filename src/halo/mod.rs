@@ -23,6 +23,7 @@ pub use self::engine::Neighbour;
 pub(crate) use self::flow::Direction;
 pub use self::group::{Group, Positions};
 pub use self::kernels::vector_instructions;
+pub(crate) use self::kernels::vectorized;
 pub use self::link::Route;
 use self::memory::{Field, Host, Memory, Values};
 use self::plan::Layout;

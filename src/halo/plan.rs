@@ -69,7 +69,7 @@ impl Layout {
                         format_args!("in {} for rank {peer}, {cause}", END_NAMES[end]),
                     )
                 };
-                positions.finish().map_err(context)
+                positions.finish(lens[end]).map_err(context)
             };
             let pair = [finish(OWNED, owned)?, finish(HALO, halo)?];
             if pair.iter().any(|selection| selection.entries() > 0) {
@@ -121,7 +121,7 @@ impl<M: Memory> Engine<M> {
         let (mut layouts, id) =
             comm.agree_on("the plan that they build, or its number of fields", &count, layouts)?;
         let runtime = comm.runtime().clone();
-        let (status, tag) = runtime.register_plan(id);
+        let (status, tag) = runtime.register_plan(id).map_err(|error| runtime.fail(error))?;
 
         let mut repeats = [false; 2];
         let mut ends_are_apart = true;
@@ -130,7 +130,11 @@ impl<M: Memory> Engine<M> {
             repeats = [repeats[OWNED] || owned.has_repeats(), repeats[HALO] || halo.has_repeats()];
             ends_are_apart &= layout.two_buffers || !owned.meets(&halo);
         }
-        let outlines = exchange_outlines(comm, &layouts)?;
+        let outlines = exchange_outlines(comm, &layouts, tag)?;
+        let their_tags: BTreeMap<_, _> = outlines
+            .iter()
+            .filter_map(|(&peer, words)| Some((peer, *words.first()? as u32)))
+            .collect();
         let lanes = comm.agree(pair_up(comm, &memory, &mut layouts, outlines, repeats))?;
 
         let ranks: Vec<usize> = lanes.keys().copied().collect();
@@ -149,7 +153,11 @@ impl<M: Memory> Engine<M> {
             } else {
                 Link::Remote {
                     shared,
-                    wire: Box::new(WireLink::new(job_rank, tag, entries(&lanes))),
+                    wire: Box::new(WireLink::new(
+                        job_rank,
+                        [their_tags[&rank], tag],
+                        entries(&lanes),
+                    )),
                 }
             };
             let expected = Expectation { header: Header::zeroed(), peer: rank, element: "" };
@@ -170,6 +178,7 @@ impl<M: Memory> Engine<M> {
             largest_entry: (usize::MAX >> 12) / longest.max(1),
             calls: 0,
             in_flight: None,
+            polling_since: None,
             tuner: Tuner::default(),
         })
     }
@@ -237,16 +246,17 @@ fn paired<M: Memory>(memory: &M, mut pair: [Lane<M>; 2], is_own_peer: bool) -> [
     pair
 }
 
-/// Tells each peer about our selections for it, and returns what all peers say of theirs.
+/// Tells each peer the tag that we receive on and our selections for it, and returns theirs.
 fn exchange_outlines(
     comm: &Communicator,
     layouts: &[Layout],
+    tag: u32,
 ) -> Result<BTreeMap<usize, Vec<usize>>> {
     let peers: BTreeSet<usize> =
         layouts.iter().flat_map(|layout| layout.selections.keys().copied()).collect();
     let nothing = Default::default();
     let outline = |&peer: &usize| {
-        let mut words = Vec::new();
+        let mut words = vec![tag as usize];
         let selections =
             layouts.iter().flat_map(|layout| layout.selections.get(&peer).unwrap_or(&nothing));
         selections.for_each(|selection| Outline::write(selection, &mut words));
@@ -267,7 +277,7 @@ fn pair_up<M: Memory>(
 ) -> Result<Lanes<M>> {
     let mut lanes = Lanes::new();
     for (peer, words) in outlines {
-        let mut words = words.into_iter();
+        let mut words = words.into_iter().skip(1);
         for layout in layouts.iter_mut() {
             let [owned, halo] = layout.selections.remove(&peer).unwrap_or_default();
             let (their_owned, their_halo) = (Outline::read(&mut words), Outline::read(&mut words));

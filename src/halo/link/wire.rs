@@ -47,8 +47,9 @@ enum Receiving {
 }
 
 pub(crate) struct WireLink {
-    /// The peer's rank in the job, and the plan's tag.
-    address: (usize, u32),
+    /// The peer's rank in the job, with the tag that it receives on, and with ours.
+    to: (usize, u32),
+    from: (usize, u32),
     outgoing: Transfer,
     incoming: Transfer,
     /// The longest payloads that may travel with their header.
@@ -64,10 +65,11 @@ pub(crate) struct WireLink {
 
 impl WireLink {
     /// `entries` is the length of the pair's longest list, which both know.
-    pub(crate) fn new(job_rank: usize, tag: u32, entries: usize) -> Self {
+    pub(crate) fn new(job_rank: usize, [their_tag, our_tag]: [u32; 2], entries: usize) -> Self {
         let limit = entries.saturating_mul(size_of::<f64>()).clamp(256, 256 << 10);
         Self {
-            address: (job_rank, tag),
+            to: (job_rank, their_tag),
+            from: (job_rank, our_tag),
             outgoing: Transfer::default(),
             incoming: Transfer::default(),
             send_limit: limit,
@@ -121,7 +123,7 @@ impl WireLink {
         self.receiving = Receiving::First;
         // SAFETY: the bytes are the transfer's own, and the peer keeps to the limit.
         runtime.unless_stopped(|| unsafe {
-            self.incoming.receive(runtime.transport(), self.address, into)
+            self.incoming.receive(runtime.transport(), self.from, into)
         })
     }
 
@@ -130,7 +132,7 @@ impl WireLink {
     /// As for [`Transfer::send`].
     unsafe fn send(&mut self, runtime: &Runtime, data: *const [u8]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.outgoing.send(runtime.transport(), self.address, data, Completion::Local) }
+        unsafe { self.outgoing.send(runtime.transport(), self.to, data, Completion::Local) }
     }
 
     /// Sends the header, and with it the first `attached` bytes of the payload.
@@ -214,7 +216,7 @@ impl WireLink {
         let into = self.incoming.part(PAYLOAD, bytes);
         // SAFETY: the bytes are the transfer's own, and as many as the header announced.
         runtime.unless_stopped(|| unsafe {
-            self.incoming.receive(runtime.transport(), self.address, into)
+            self.incoming.receive(runtime.transport(), self.from, into)
         })?;
         Ok(false)
     }
@@ -277,7 +279,7 @@ impl WireLink {
                 let into = received.target_of(&segment).unwrap_or(packed);
                 // SAFETY: a flexible call touches these targets in no other way, and ends only
                 // when this transfer is idle. The headers matched, so the peer cuts as we do.
-                unsafe { self.incoming.receive(runtime.transport(), self.address, into) }
+                unsafe { self.incoming.receive(runtime.transport(), self.from, into) }
             })
         })
     }

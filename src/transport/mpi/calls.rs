@@ -126,15 +126,24 @@ pub(super) unsafe fn block_of(len: usize) -> Result<ffi::MPI_Datatype> {
     }
 }
 
-/// A duplicate of `comm` on which failures are return codes.
+/// A duplicate of `comm` on which failures are return codes. Other threads get their turns while it
+/// waits for the other ranks.
 ///
 /// # Safety
 ///
-/// It is this thread's turn, `comm` is live, and all its ranks make this call.
-pub(super) unsafe fn duplicate(comm: ffi::MPI_Comm) -> Result<ffi::MPI_Comm> {
-    // SAFETY: by this function's contract.
+/// `comm` is live, and all its ranks make this call.
+pub(super) unsafe fn duplicate(
+    comm: ffi::MPI_Comm,
+    support: ThreadSupport,
+) -> Result<ffi::MPI_Comm> {
+    let mut turn = enter(support)?;
+    // SAFETY: by this function's contract; `copy` stays put until the request is complete.
     unsafe {
-        let copy = get!(MPI_Comm_dup(comm))?;
+        let mut copy = ffi::RSMPI_COMM_NULL;
+        let mut request = get!(MPI_Comm_idup(comm, &raw mut copy))?;
+        while test(&mut request)?.is_none() {
+            MutexGuard::unlocked(&mut turn, std::thread::yield_now);
+        }
         call!(MPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN))?;
         Ok(copy)
     }

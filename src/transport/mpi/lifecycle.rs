@@ -15,6 +15,8 @@ use crate::transport::launcher::Launch;
 /// Set if we started MPI: a private duplicate of the world, for the roll call.
 static ROLL_CALL: OnceLock<Handle> = OnceLock::new();
 
+static BEFORE_FINALIZE: OnceLock<fn()> = OnceLock::new();
+
 static RUNNING: AtomicBool = AtomicBool::new(false);
 
 struct Handle(ffi::MPI_Comm);
@@ -102,7 +104,7 @@ fn start() -> Result<()> {
     unsafe {
         // With less than this, ranks stay on the calling thread, or pack without Rayon.
         get!(MPI_Init_thread(null_mut(), null_mut(), ffi::RSMPI_THREAD_SERIALIZED))?;
-        let roll_call = Handle(calls::duplicate(ffi::RSMPI_COMM_WORLD)?);
+        let roll_call = Handle(calls::duplicate(ffi::RSMPI_COMM_WORLD, ThreadSupport::Any)?);
         ROLL_CALL.get_or_init(|| roll_call);
         libc::atexit(finalize_at_exit);
     }
@@ -133,6 +135,9 @@ extern "C" fn finalize_at_exit() {
         eprintln!("ndhalo: a process exited inside `run`; return from the closure instead");
         abort();
     }
+    if let Some(hook) = BEFORE_FINALIZE.get() {
+        hook();
+    }
     // SAFETY: MPI is running, and no run is using it.
     unsafe {
         let rank = get!(MPI_Comm_rank(ffi::RSMPI_COMM_WORLD)).unwrap_or(0);
@@ -153,20 +158,20 @@ pub(crate) fn abort() -> ! {
     }
 }
 
-/// Has `hook` run at the start of `MPI_Finalize`, while MPI still works.
+/// Has `hook` run before MPI is finalized, by whomever. It may run twice.
 pub(crate) fn before_finalize(hook: fn()) -> Result<()> {
     unsafe extern "C" fn on_delete(
         _: ffi::MPI_Comm,
         _: c_int,
-        hook: *mut c_void,
+        _: *mut c_void,
         _: *mut c_void,
     ) -> c_int {
-        // SAFETY: the attribute is the function pointer that was stored below.
-        unsafe { std::mem::transmute::<*mut c_void, fn()>(hook)() };
+        BEFORE_FINALIZE.get().inspect(|hook| hook());
         ffi::MPI_SUCCESS as c_int
     }
 
     let _turn = enter(thread_support()?)?;
+    BEFORE_FINALIZE.get_or_init(|| hook);
     let mut key = 0;
     // SAFETY: it is our turn. The standard has `MPI_Finalize` delete this attribute first.
     unsafe {
@@ -184,6 +189,6 @@ pub(crate) fn before_finalize(hook: fn()) -> Result<()> {
         }
         let nothing = std::ptr::null_mut();
         call!(MPI_Comm_create_keyval(Some(never_copy), Some(on_delete), &mut key, nothing))?;
-        call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, hook as *mut c_void))
+        call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, nothing))
     }
 }

@@ -22,7 +22,7 @@ use crate::error::ensure;
 /// `comm` is a live communicator.
 pub(crate) unsafe fn connect(comm: ffi::MPI_Comm) -> Result<(Box<dyn Transport>, Box<dyn Team>)> {
     let support = lifecycle::thread_support()?;
-    let _turn = enter(support)?;
+    let turn = enter(support)?;
     // SAFETY: it is our turn, and `comm` is live.
     unsafe {
         ensure!(
@@ -30,15 +30,13 @@ pub(crate) unsafe fn connect(comm: ffi::MPI_Comm) -> Result<(Box<dyn Transport>,
             InvalidArgument,
             "`comm` is an inter-communicator; merge it with MPI_Intercomm_merge first"
         );
-        let transport = MpiTransport {
-            rank: get!(MPI_Comm_rank(comm))? as usize,
-            size: get!(MPI_Comm_size(comm))? as usize,
-            max_tag: calls::max_tag()?,
-            support,
-            traffic: Mutex::new(Traffic::new(calls::duplicate(comm)?)),
-        };
-        let team = MpiTeam::whole_job(calls::duplicate(comm)?, support);
-        Ok((Box::new(transport), Box::new(team)))
+        let (rank, size) =
+            (get!(MPI_Comm_rank(comm))? as usize, get!(MPI_Comm_size(comm))? as usize);
+        let max_tag = calls::max_tag()?;
+        drop(turn);
+        let traffic = Mutex::new(Traffic::new(calls::duplicate(comm, support)?));
+        let team = MpiTeam::whole_job(calls::duplicate(comm, support)?, support);
+        Ok((Box::new(MpiTransport { rank, size, max_tag, support, traffic }), Box::new(team)))
     }
 }
 

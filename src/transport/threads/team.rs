@@ -146,13 +146,12 @@ unsafe impl Team for ThreadTeam {
 unsafe fn deliver(collective: &Collective, round: &mut Round, rank: usize) {
     match *collective {
         Collective::AllReduce { data, ref combine, .. } => {
-            // The parts stay as they are, so that another member can try if `combine` panics.
             let reduce = || {
                 let fold = |lower: Vec<u8>, mut upper: Vec<u8>| {
                     combine(&lower, &mut upper);
                     upper
                 };
-                round.parts.iter().cloned().reduce(fold).unwrap_or_default()
+                round.parts.iter_mut().map(std::mem::take).reduce(fold).unwrap_or_default()
             };
             // SAFETY: by this function's contract.
             unsafe { &mut *data }.copy_from_slice(round.reduced.get_or_insert_with(reduce));
