@@ -15,7 +15,8 @@ use crate::{measure, on_first_rank, print};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// "span W", "cube N W AXIS" or "index N P", optionally followed by "reduce"; repeatable
+    /// "span W", "cube N W AXIS", "box N [W]", "fields N K" or "index N P", optionally followed by
+    /// "reduce"; repeatable
     /// [default: the fourteen standard cases]
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<Case>,

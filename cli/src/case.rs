@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::grid::{Grid, even_ranks};
 use crate::pattern::{Direction, Face, Layout, Pattern};
 
 pub const STANDARD: [&str; 14] = [
@@ -31,17 +32,19 @@ pub const MOST_CELLS: usize = 1 << 28;
 /// Owned cells between a span's two faces, which keep them off each other's cache lines.
 const SPAN_INTERIOR: usize = 1024;
 const INDEX_SEED: u64 = 7;
-const GRAMMAR: &str = "a case is \"span W\", \"cube N W AXIS\" or \"index N P\", \
-                       optionally followed by \"reduce\"";
+const GRAMMAR: &str = "a case is \"span W\", \"cube N W AXIS\", \"box N [W]\", \"fields N K\" or \
+                       \"index N P\", optionally followed by \"reduce\"";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Shape {
     Span,
     Cube { width: usize, axis: usize },
+    Box { width: usize },
+    Fields { count: usize },
     Index { percent: usize },
 }
 
-/// A pattern on a periodic ring of ranks. Every `Case` has passed [`Case::checked`].
+/// A pattern on a periodic ring or grid of ranks. Every `Case` has passed [`Case::checked`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Case {
     shape: Shape,
@@ -64,7 +67,10 @@ impl Case {
         let problem = match self.shape {
             _ if size == 0 => "the size must be at least 1",
             Shape::Cube { axis: 3.., .. } => "AXIS must be 0, 1 or 2",
-            Shape::Cube { width, .. } if width == 0 || width > size => "W must be from 1 to N",
+            Shape::Cube { width, .. } | Shape::Box { width } if width == 0 || width > size => {
+                "W must be from 1 to N"
+            }
+            Shape::Fields { count: 0 | 1 | 1025.. } => "K must be from 2 to 1024",
             Shape::Index { percent: 0 | 101.. } => "P must be from 1 to 100",
             Shape::Index { percent } if chosen(size, percent).next().is_none() => {
                 "P% of N is no cell at all; raise N or P"
@@ -78,17 +84,33 @@ impl Case {
     /// Cells in one rank's array, ghosts included.
     fn len(&self) -> usize {
         let n = self.size;
+        match (self.grid(1), self.shape) {
+            (Some(grid), _) => grid.field_len().saturating_mul(grid.fields),
+            (None, Shape::Index { percent }) => n + chosen(n, percent).count(),
+            (None, _) => 4 * n + SPAN_INTERIOR,
+        }
+    }
+
+    /// For the cases that are 3-D arrays, how they lie on `ranks` ranks.
+    fn grid(&self, ranks: usize) -> Option<Grid> {
+        let whole = Grid { side: self.size, widths: [1; 3], ranks: even_ranks(ranks), fields: 1 };
         match self.shape {
-            Shape::Span => 4 * n + SPAN_INTERIOR,
-            Shape::Cube { width, .. } => n.saturating_mul(n).saturating_mul(n + 2 * width),
-            Shape::Index { percent } => n + chosen(n, percent).count(),
+            Shape::Cube { width, axis } => {
+                let mut grid = Grid { widths: [0; 3], ranks: [1; 3], ..whole };
+                (grid.widths[axis], grid.ranks[axis]) = (width, ranks);
+                Some(grid)
+            }
+            Shape::Box { width } => Some(Grid { widths: [width; 3], ..whole }),
+            Shape::Fields { count } => Some(Grid { fields: count, ..whole }),
+            Shape::Span | Shape::Index { .. } => None,
         }
     }
 
     /// The case that moves about `factor` times the bytes.
     fn scaled(&self, factor: f64) -> Result<Self, String> {
         let (factor, least) = match self.shape {
-            Shape::Cube { width, .. } => (factor.sqrt(), width),
+            Shape::Cube { width, .. } | Shape::Box { width } => (factor.sqrt(), width),
+            Shape::Fields { .. } => (factor.sqrt(), 1),
             Shape::Span | Shape::Index { .. } => (factor, 1),
         };
         let size = ((self.size as f64 * factor).round() as usize).max(least);
@@ -120,6 +142,9 @@ impl Case {
         let name = match self.shape {
             Shape::Span => format!("span {size}"),
             Shape::Cube { width, axis } => format!("cube {size} {width} {axis}"),
+            Shape::Box { width: 1 } => format!("box {size}"),
+            Shape::Box { width } => format!("box {size} {width}"),
+            Shape::Fields { count } => format!("fields {size} {count}"),
             Shape::Index { percent } => format!("index {size} {percent}"),
         };
         match self.direction {
@@ -130,31 +155,17 @@ impl Case {
 
     pub fn pattern(&self, rank: usize, ranks: usize) -> Pattern {
         let (prev, next) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
-        // Along the axis lie `width` ghosts, `owned` cells, and `width` ghosts.
-        let both_ends = |owned: usize, width: usize, face: &dyn Fn(usize, usize) -> Face| {
-            (
-                vec![face(next, owned), face(prev, width)],
-                vec![face(prev, 0), face(next, owned + width)],
-            )
-        };
         let (n, len) = (self.size, self.len());
-        let (layout, (owned, halo)) = match self.shape {
-            Shape::Span => {
-                let face = |peer, at| Face::run(peer, at, n);
-                (Layout::Span { width: n }, both_ends(len - 2 * n, n, &face))
-            }
-            Shape::Cube { width, axis } => {
-                let mut extents = [n; 3];
-                extents[axis] += 2 * width;
-                let strides = [extents[1] * extents[2], extents[2], 1];
-                let mut axes = strides.map(|stride| (n, stride as isize));
-                axes[axis].0 = width;
-                let face = |peer, at| Face::block(peer, at * strides[axis], &axes);
-                (Layout::Blocks, both_ends(n, width, &face))
-            }
-            Shape::Index { percent } => {
+        let (layout, (owned, halo)) = match (self.grid(ranks), self.shape) {
+            (Some(grid), _) => (Layout::Array(grid), grid.faces(rank)),
+            (None, Shape::Index { percent }) => {
                 let owned = Face::listed(next, chosen(n, percent).collect());
                 (Layout::Indices, (vec![owned], vec![Face::run(prev, n, len - n)]))
+            }
+            (None, _) => {
+                let face = |peer, at| Face::run(peer, at, n);
+                let owned = vec![face(next, len - 2 * n), face(prev, n)];
+                (Layout::Span { width: n }, (owned, vec![face(prev, 0), face(next, len - n)]))
             }
         };
         Pattern { len, owned, halo, layout, direction: self.direction }
@@ -192,6 +203,9 @@ impl FromStr for Case {
             ["cube", n, width, axis] => {
                 (n, Shape::Cube { width: number(width)?, axis: number(axis)? })
             }
+            ["box", n] => (n, Shape::Box { width: 1 }),
+            ["box", n, width] => (n, Shape::Box { width: number(width)? }),
+            ["fields", n, count] => (n, Shape::Fields { count: number(count)? }),
             ["index", n, percent] => (n, Shape::Index { percent: number(percent)? }),
             _ => return Err(GRAMMAR.into()),
         };
@@ -218,7 +232,8 @@ mod tests {
 
     #[test]
     fn names_survive_parsing() {
-        for name in STANDARD.iter().chain(&SWEPT) {
+        for name in STANDARD.iter().chain(&SWEPT).chain(&["box 8", "box 8 2 reduce", "fields 4 8"])
+        {
             assert_eq!(case(name).to_string(), *name);
         }
         assert_eq!(case(" cube  8 2 0 reduce ").family(), "cube N 2 0 reduce");
@@ -239,6 +254,10 @@ mod tests {
             ("cube 8 9 0", "from 1 to N"),
             ("cube 8 0 0", "from 1 to N"),
             ("cube 8 1 3", "0, 1 or 2"),
+            ("box 8 9", "from 1 to N"),
+            ("box 700", "limit"),
+            ("fields 8 1", "from 2 to 1024"),
+            ("fields 128 1000", "limit"),
             ("index 100 101", "from 1 to 100"),
             ("index 1 1", "no cell"),
         ] {

@@ -48,6 +48,12 @@ impl Cells {
         self.positions.len()
     }
 
+    /// One past the greatest position.
+    #[cfg(feature = "mpi")]
+    pub fn end(&self) -> usize {
+        self.end
+    }
+
     pub fn positions(&self) -> &[u32] {
         &self.positions
     }

@@ -5,6 +5,7 @@ mod case;
 mod cells;
 mod field;
 mod graph;
+mod grid;
 mod launch;
 mod measure;
 mod pattern;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use ndhalo::{Communicator, Error, Result};
 
 use crate::cells::Cells;
+use crate::grid::Grid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -18,6 +19,7 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug)]
 pub enum Layout {
     Span { width: usize },
+    Array(Grid),
     Blocks,
     Indices,
 }
@@ -99,8 +101,8 @@ impl Pattern {
             kept.map(|face| Face { peer: renumbered, ..face.clone() }).collect()
         };
         let layout = match self.layout {
-            // A span halo always has both of its ends.
-            Layout::Span { .. } => Layout::Blocks,
+            // These plans always have all of their sides.
+            Layout::Span { .. } | Layout::Array(_) => Layout::Blocks,
             other => other,
         };
         Self { owned: keep(&self.owned), halo: keep(&self.halo), layout, ..*self }

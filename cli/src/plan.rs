@@ -1,10 +1,13 @@
 //! The library's plan for a pattern.
 
+use ndhalo::ndarray::ArrayViewMut3;
 use ndhalo::{
-    Communicator, Group, HaloBounds, HaloImpl, Positions, Result, SpanHalo, UnstructuredHalo, ops,
+    BoxHalo, Communicator, Decomposition, Fields, Group, HaloBounds, HaloImpl, Neighbour,
+    Positions, Result, SpanHalo, UnstructuredHalo, ops,
 };
 
 use crate::field::Field;
+use crate::grid::Grid;
 use crate::measure::Contender;
 use crate::pattern::{Direction, Face, Layout, Pattern};
 
@@ -28,6 +31,7 @@ pub fn build(comm: &Communicator, pattern: &Pattern) -> Result<Box<dyn Plan>> {
                 *direction,
             ))
         }
+        Layout::Array(grid) => Box::new(Arrays::new(comm, grid, *direction, Calls::One)?),
         Layout::Blocks => {
             Box::new(Directed(HaloImpl::<Face>::from_groups(comm, *len, owned, halo)?, *direction))
         }
@@ -35,6 +39,19 @@ pub fn build(comm: &Communicator, pattern: &Pattern) -> Result<Box<dyn Plan>> {
             UnstructuredHalo::new(comm, *len, lists(owned), lists(halo))?,
             *direction,
         )),
+    })
+}
+
+/// For a pattern of several fields, the library with a call for each. **Collective.**
+pub fn separate_calls(
+    comm: &Communicator,
+    pattern: &Pattern,
+) -> Result<Option<Box<dyn Contender>>> {
+    Ok(match pattern.layout {
+        Layout::Array(grid) if grid.fields > 1 => {
+            Some(Box::new(Arrays::new(comm, grid, pattern.direction, Calls::Separate)?))
+        }
+        _ => None,
     })
 }
 
@@ -68,7 +85,81 @@ impl<G: Group> Contender for Directed<G> {
 
 impl<G: Group> Plan for Directed<G> {
     fn routes(&self) -> Vec<String> {
-        let routes = self.0.neighbours().filter_map(|neighbour| neighbour.route);
-        routes.map(|route| route.to_string()).collect()
+        routes_to(self.0.neighbours())
+    }
+}
+
+fn routes_to(neighbours: impl Iterator<Item = Neighbour>) -> Vec<String> {
+    neighbours.filter_map(|neighbour| neighbour.route).map(|route| route.to_string()).collect()
+}
+
+#[derive(Clone, Copy)]
+enum Calls {
+    One,
+    Separate,
+}
+
+/// A box halo on `ndarray` views of the field.
+struct Arrays {
+    halo: BoxHalo,
+    grid: Grid,
+    direction: Direction,
+    calls: Calls,
+    /// Empty between calls, and kept so that no call allocates.
+    views: Vec<ArrayViewMut3<'static, f64>>,
+}
+
+impl Arrays {
+    fn new(comm: &Communicator, grid: Grid, direction: Direction, calls: Calls) -> Result<Self> {
+        let shape = grid.ranks.map(|ranks| ranks * grid.side);
+        let cubes = Decomposition::with_grid(comm, &shape, &grid.ranks)?;
+        let halo = BoxHalo::over(&cubes, grid.widths.map(HaloBounds::periodic))?;
+        Ok(Self { halo, grid, direction, calls, views: Vec::new() })
+    }
+}
+
+#[inline(always)]
+fn call(
+    halo: &mut BoxHalo,
+    direction: Direction,
+    fields: impl Fields + Fields<ops::Plus>,
+) -> Result<()> {
+    match direction {
+        Direction::Exchange => halo.exchange(fields),
+        Direction::Reduce => halo.reduce(fields, ops::Plus),
+    }
+}
+
+impl Contender for Arrays {
+    fn name(&self) -> &'static str {
+        match self.calls {
+            Calls::One => "ndhalo",
+            Calls::Separate => "separate",
+        }
+    }
+
+    fn exchange(&mut self, field: &mut Field) -> Result<()> {
+        let Self { halo, grid, direction, calls, views } = self;
+        let (shape, len) = (grid.local_shape(), grid.field_len());
+        let mut arrays = (0..grid.fields).map(|index| {
+            let first = field.pointer(index * len..(index + 1) * len);
+            // SAFETY: `pointer` checked the cells, the views are disjoint, and none outlives this call.
+            unsafe { ArrayViewMut3::from_shape_ptr(shape, first) }
+        });
+        match calls {
+            Calls::One if grid.fields > 1 => {
+                views.extend(arrays);
+                let outcome = call(halo, *direction, &mut views[..]);
+                views.clear();
+                outcome
+            }
+            _ => arrays.try_for_each(|array| call(halo, *direction, array)),
+        }
+    }
+}
+
+impl Plan for Arrays {
+    fn routes(&self) -> Vec<String> {
+        routes_to(self.halo.neighbours())
     }
 }

@@ -24,13 +24,18 @@ fn one_job_at_a_time() -> MutexGuard<'static, ()> {
 }
 
 fn assert_peers_timed(line: &Value) {
-    let reduces = line["case"].as_str().unwrap().ends_with("reduce");
+    let case = line["case"].as_str().unwrap();
+    let (reduces, fields) = (case.ends_with("reduce"), case.starts_with("fields"));
+    let (fills_box, petsc) = (case.starts_with("box") && !reduces, cfg!(feature = "petsc"));
     for (peer, applies) in [
-        ("isend", true),
-        ("persistent", true),
-        ("datatype", !reduces),
-        ("neighbor", true),
-        ("petscsf", cfg!(feature = "petsc")),
+        ("isend", !fields),
+        ("persistent", !fields),
+        ("datatype", !fields && !reduces),
+        ("neighbor", !fields),
+        ("petscsf", !fields && petsc),
+        ("sweeps", fills_box),
+        ("dmda", fills_box && petsc),
+        ("separate", fields),
     ] {
         assert_eq!(line[peer].is_f64(), applies, "{peer}: {line}");
     }
@@ -60,6 +65,12 @@ fn three_ranks_form_a_ring() {
     // A case this large takes few steps, each of which may wait for a core.
     let table = printed(&mut ndhalo(3, &["bench", "--case", "cube 80 40 1"]));
     assert!(table.contains("best peer") && table.contains("Geometric mean"), "{table}");
+}
+
+#[test]
+fn four_ranks_form_a_grid() {
+    let _cores = one_job_at_a_time();
+    assert_peers_timed(&json_lines(&mut ndhalo(4, &["bench", "--case", "box 40 20"]))[0]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub struct Figures {
     /// The routes that the library took.
     pub route: String,
     pub slowest_pair: Option<Pair>,
-    /// The hand-written routes' names and times.
+    /// The names and times of what the library is compared with.
     pub peers: Vec<(&'static str, f64)>,
 }
 
@@ -45,7 +45,10 @@ pub struct Figures {
 pub fn measure(comm: &Communicator, pattern: &Pattern, before_round: &dyn Fn()) -> Result<Figures> {
     let mut field = comm.agree(Field::zeroed(pattern.len))?;
     let mut plan = plan::build(comm, pattern)?;
-    let mut peers = peers(comm, pattern, &field)?;
+    let mut peers = match plan::separate_calls(comm, pattern)? {
+        Some(separate) => vec![separate],
+        None => peers(comm, pattern, &field)?,
+    };
 
     let mut contenders: Vec<&mut dyn Contender> = vec![plan.as_mut()];
     contenders.extend(peers.iter_mut().map(|peer| peer.as_mut() as &mut dyn Contender));

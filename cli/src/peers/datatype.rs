@@ -1,4 +1,4 @@
-//! One message for each face, described by an indexed datatype, so that MPI does the packing.
+//! Each message is described by an indexed datatype, so that MPI does the packing.
 
 use mpi::datatype::UserDatatype;
 use mpi::ffi;
@@ -6,31 +6,42 @@ use mpi::raw::AsRaw;
 use mpi::traits::Equivalence;
 use ndhalo::Result;
 
-use super::{Address, World, addresses, int, null_requests};
+use super::wrap::Wraps;
+use super::{Address, Messages, Traffic, World, int, null_requests};
 use crate::field::Field;
 use crate::measure::Contender;
-use crate::pattern::{Face, Pattern};
+use crate::pattern::Face;
 
 pub struct Datatypes {
     world: World,
     len: usize,
+    wraps: Wraps,
     receives: Vec<(Address, UserDatatype)>,
     sends: Vec<(Address, UserDatatype)>,
     requests: Vec<ffi::MPI_Request>,
 }
 
 impl Datatypes {
-    pub fn new(world: &World, pattern: &Pattern) -> Self {
-        let (receives, sends) = (describe(pattern.received()), describe(pattern.sent()));
+    pub fn new(world: &World, traffic: &Traffic) -> Self {
+        let Traffic { wraps, remote, messages } = traffic;
+        let [receives, sends] =
+            [remote.received(), remote.sent()].map(|faces| describe(faces, *messages));
         let requests = null_requests(receives.len() + sends.len());
-        Self { world: world.clone(), len: pattern.len, receives, sends, requests }
+        Self {
+            world: world.clone(),
+            len: remote.len,
+            wraps: wraps.clone(),
+            receives,
+            sends,
+            requests,
+        }
     }
 }
 
-fn describe(faces: &[Face]) -> Vec<(Address, UserDatatype)> {
-    let described = addresses(faces).map(|(address, face)| {
-        let runs =
-            face.cells.runs().iter().map(|run| (int(run.len as usize), int(run.start as usize)));
+fn describe(faces: &[Face], messages: Messages) -> Vec<(Address, UserDatatype)> {
+    let described = messages.of(faces).into_iter().map(|(address, faces)| {
+        let runs = faces.iter().flat_map(|face| face.cells.runs());
+        let runs = runs.map(|run| (int(run.len as usize), int(run.start as usize)));
         let (lengths, starts): (Vec<_>, Vec<_>) = runs.unzip();
         (address, UserDatatype::indexed(&lengths, &starts, &f64::equivalent_datatype()))
     });
@@ -54,6 +65,7 @@ impl Contender for Datatypes {
             for ((to, datatype), request) in self.sends.iter().zip(sending) {
                 ffi::MPI_Isend(array, 1, datatype.as_raw(), to.peer, to.tag, comm, request);
             }
+            self.wraps.copy(field);
             ffi::MPI_Waitall(
                 int(self.requests.len()),
                 self.requests.as_mut_ptr(),

@@ -77,6 +77,7 @@ impl Contender for Neighbor {
         for index in 0..buffers.sends.len() {
             buffers.pack(index, field);
         }
+        buffers.wraps.copy(field);
         // SAFETY: the edges lie within the ranges that `pointer` checked, and the call blocks.
         unsafe {
             ffi::MPI_Neighbor_alltoallv(

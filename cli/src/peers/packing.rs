@@ -5,10 +5,11 @@ use std::ops::Range;
 use multiversion::multiversion;
 use ndhalo::Result;
 
-use super::{Address, addresses};
+use super::wrap::Wraps;
+use super::{Address, Messages, Traffic};
 use crate::cells::Cells;
 use crate::field::Field;
-use crate::pattern::{Direction, Face, Pattern, cell_count};
+use crate::pattern::{Direction, Face, cell_count};
 
 /// The loop that suits a face.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,10 @@ enum Walk {
     Narrow {
         width: usize,
         stride: usize,
+    },
+    /// Unevenly spaced runs, all of two cells or all of three.
+    Rows {
+        width: usize,
     },
 }
 
@@ -32,6 +37,11 @@ impl Walk {
                 .all(|pair| pair[1].len == first.len && pair[1].start == pair[0].start + stride)
         {
             Self::Narrow { width: first.len as usize, stride: stride as usize }
+        } else if let runs @ [first, _, ..] = cells.runs()
+            && (2..=3).contains(&first.len)
+            && runs.iter().all(|run| run.len == first.len)
+        {
+            Self::Rows { width: first.len as usize }
         } else if cells.is_scattered() {
             Self::Scattered
         } else {
@@ -40,14 +50,13 @@ impl Walk {
     }
 }
 
-/// A face, and its place in a buffer.
+/// Faces that travel together, and their place in a buffer.
 pub struct Message {
     pub address: Address,
     pub slot: Range<usize>,
-    /// The face's cells if they are contiguous, and so can travel without a copy.
+    /// The cells if they are contiguous, and so can travel without a copy.
     pub contiguous: Option<Range<usize>>,
-    cells: Cells,
-    walk: Walk,
+    faces: Vec<(Cells, Walk)>,
 }
 
 /// A pattern's messages and the buffers that they pass through, in which each peer's are adjacent.
@@ -57,16 +66,19 @@ pub struct Buffers {
     pub outbox: Field,
     pub inbox: Field,
     pub direction: Direction,
+    pub wraps: Wraps,
 }
 
 impl Buffers {
-    pub fn new(pattern: &Pattern) -> Result<Self> {
+    pub fn new(traffic: &Traffic) -> Result<Self> {
+        let pattern = &traffic.remote;
         Ok(Self {
-            sends: messages(pattern.sent()),
-            receives: messages(pattern.received()),
+            sends: messages(pattern.sent(), traffic.messages),
+            receives: messages(pattern.received(), traffic.messages),
             outbox: Field::zeroed(cell_count(pattern.sent()))?,
             inbox: Field::zeroed(cell_count(pattern.received()))?,
             direction: pattern.direction,
+            wraps: traffic.wraps.clone(),
         })
     }
 
@@ -89,24 +101,22 @@ impl Buffers {
     }
 }
 
-fn messages(faces: &[Face]) -> Vec<Message> {
-    let mut faces: Vec<_> = addresses(faces).collect();
-    faces.sort_by_key(|(address, _)| address.peer);
+fn messages(faces: &[Face], messages: Messages) -> Vec<Message> {
     let mut end = 0;
-    let message = |(address, Face { cells, .. }): (Address, &Face)| {
-        end += cells.len();
+    let message = |(address, faces): (Address, Vec<&Face>)| {
+        let start = end;
+        end += faces.iter().map(|face| face.cells.len()).sum::<usize>();
         Message {
             address,
-            slot: end - cells.len()..end,
-            contiguous: match cells.runs() {
-                [run] => Some(run.range()),
+            slot: start..end,
+            contiguous: match (faces.len(), faces[0].cells.runs()) {
+                (1, [run]) => Some(run.range()),
                 _ => None,
             },
-            cells: cells.clone(),
-            walk: Walk::of(cells),
+            faces: faces.iter().map(|face| (face.cells.clone(), Walk::of(&face.cells))).collect(),
         }
     };
-    faces.into_iter().map(message).collect()
+    messages.of(faces).into_iter().map(message).collect()
 }
 
 #[multiversion(targets = "simd")]
@@ -128,18 +138,31 @@ fn add(message: &Message, array: &mut [f64], packed: &mut [f64]) {
     });
 }
 
-/// Calls `each` with every piece of the face and the equally long piece of `packed` that is its.
+/// Calls `each` with every piece of the faces and the equally long piece of `packed` that is its.
 #[inline(always)]
 fn visit(
     message: &Message,
     array: &mut [f64],
     mut packed: &mut [f64],
+    each: impl Fn(&mut [f64], &mut [f64]) + Copy,
+) {
+    for (cells, walk) in &message.faces {
+        let slots;
+        (slots, packed) = packed.split_at_mut(cells.len());
+        visit_face(cells, *walk, array, slots, each);
+    }
+}
+
+#[inline(always)]
+fn visit_face(
+    cells: &Cells,
+    walk: Walk,
+    array: &mut [f64],
+    mut packed: &mut [f64],
     each: impl Fn(&mut [f64], &mut [f64]),
 ) {
-    let cells = &message.cells;
     cells.assert_within(array);
-    assert_eq!(packed.len(), cells.len());
-    match message.walk {
+    match walk {
         Walk::Runs => {
             for run in cells.runs() {
                 let slots;
@@ -151,6 +174,16 @@ fn visit(
             let starts = cells.positions().iter().map(|&at| at as usize);
             // SAFETY: `assert_within` checked every position.
             unsafe { visit_rows::<1>(starts, array, packed, each) }
+        }
+        Walk::Rows { width } => {
+            let starts = cells.runs().iter().map(|run| run.start as usize);
+            // SAFETY: `Walk::of` found every run to be this wide, and `assert_within` checked them.
+            unsafe {
+                match width {
+                    2 => visit_rows::<2>(starts, array, packed, each),
+                    _ => visit_rows::<3>(starts, array, packed, each),
+                }
+            }
         }
         Walk::Narrow { width, stride } => {
             let first = cells.positions()[0] as usize;
@@ -194,14 +227,15 @@ mod tests {
             (rows(1), narrow(1)),
             (rows(2), narrow(2)),
             (rows(3), narrow(3)),
+            (Face::block(0, 1, &[(2, 30), (3, 5), (2, 1)]), Walk::Rows { width: 2 }),
             (rows(4), Walk::Scattered),
             (rows(9), Walk::Runs),
             (Face::listed(0, vec![9, 2, 4]), Walk::Scattered),
             (Face::run(0, 7, 20), Walk::Runs),
         ] {
             let indices = face.cells.indices();
-            let message = &messages(&[face])[0];
-            assert_eq!(message.walk, walk);
+            let message = &messages(&[face], Messages::OneAFace)[0];
+            assert_eq!(message.faces[0].1, walk);
             let mut array: Vec<_> = (0..60).map(f64::from).collect();
             let mut packed = vec![0.0; indices.len()];
             let scaled = |factor| -> Vec<_> {

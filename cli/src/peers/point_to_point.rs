@@ -1,4 +1,4 @@
-//! One message for each face: receives posted first, contiguous faces without a copy, and each
+//! Point-to-point messages: receives posted first, contiguous faces without a copy, and each
 //! message unpacked as it arrives.
 
 use std::ffi::{c_int, c_void};
@@ -114,9 +114,10 @@ impl Transfers {
         }
     }
 
-    /// Completes every request, all of which must be active.
+    /// Makes the direct copies, then completes every request, all of which must be active.
     #[inline(always)]
     fn unpack_on_arrival(&mut self, field: &mut Field) {
+        self.buffers.wraps.copy(field);
         let count = self.requests.len();
         for _ in 0..count {
             let mut done = 0;

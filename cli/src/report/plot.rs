@@ -10,14 +10,17 @@ use super::{Row, gigabytes_a_second, printable};
 
 const PANEL: (u32, u32) = (560, 380);
 const FONT: &str = "sans-serif";
-/// Okabe and Ito's colours, which colour-blind readers can tell apart. The first is the library's.
-const COLOURS: [RGBColor; 6] = [
+/// Okabe and Ito's colours and a grey, which colour-blind readers can tell apart. The first is the library's.
+const COLOURS: [RGBColor; 9] = [
     RGBColor(213, 94, 0),
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
+    RGBColor(230, 159, 0),
+    RGBColor(240, 228, 66),
+    RGBColor(153, 153, 153),
 ];
 
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;

@@ -53,11 +53,16 @@ pub fn assert_clique(line: &Value, ranks: usize) {
 }
 
 /// Cases of every shape, with the bytes that a rank sends. The reduced cube's faces overlap.
-pub const CASES: [(&str, usize); 6] = [
+pub const CASES: [(&str, usize); 11] = [
     ("span 9000", 144_000),
     ("span 9000 reduce", 144_000),
     ("cube 48 2 2", 73_728),
     ("cube 20 12 1 reduce", 76_800),
+    ("box 38", 73_024),
+    ("box 24 2", 65_024),
+    ("box 12 7 reduce", 126_784),
+    ("fields 12 8", 65_024),
+    ("fields 12 8 reduce", 65_024),
     ("index 9000 100", 72_000),
     ("index 9000 100 reduce", 72_000),
 ];
