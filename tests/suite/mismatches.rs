@@ -21,11 +21,15 @@ fn assert_mismatch(calls: [Call; 2], phrases: &[&str]) {
             let outcomes = job.run(|comm| {
                 let mut ring = Ring::new(&comm.split(comm.rank() / 2, 0)?, width)?;
                 let mut values = ring.field(0);
+                // The job must not fail while rank 2 is still building its plan.
+                if comm.rank() == 0 {
+                    comm.receive::<u8>(2, 0)?;
+                }
                 let outcome = match calls.get(comm.rank()) {
                     Some(call) => (0..good_calls)
                         .try_for_each(|round| ring.check_round(round))
                         .and_then(|()| call(&mut ring.halo, &mut values)),
-                    None => comm.barrier(),
+                    None => comm.send(&[0u8], 0, 0).and_then(|()| comm.barrier()),
                 };
                 Ok((outcome, values == ring.field(0)))
             });

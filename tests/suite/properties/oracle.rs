@@ -14,6 +14,9 @@ use crate::common::variant::TUNING_CALLS;
 /// Makes a value from random bits.
 pub type Sample<T> = fn(u64) -> T;
 
+/// Makes a call on some values, split or not, and tells the routes that it took.
+type MakeCall<'a, T> = &'a mut dyn FnMut(&mut [T], bool) -> Result<Vec<Route>>;
+
 #[derive(Clone, Copy)]
 pub enum Call<T> {
     Exchange,
@@ -83,7 +86,7 @@ impl<'a> Oracle<'a> {
         &mut self,
         sample: Sample<T>,
         call: Call<T>,
-        make_call: &mut dyn FnMut(&mut [T], bool) -> Result<Vec<Route>>,
+        make_call: MakeCall<'_, T>,
     ) -> Result<()> {
         for round in 0..TUNING_CALLS {
             let (seed, splitters) = (self.rng.u64(..), self.rng.u64(..));
