@@ -1,4 +1,4 @@
-//! `loom` runs the protocol in every interleaving, and fails on any racing access to a payload.
+//! `loom` runs the protocol in all interleavings with up to three preemptions, and fails on any racing access to a payload.
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
@@ -65,9 +65,16 @@ fn receive(trade: &mut Trade<Slot>, flexible: bool) -> u32 {
     value
 }
 
+/// Spin loops make the schedules endless, so preemptions are bounded, as `loom` advises.
+fn model(test: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(test);
+}
+
 /// Runs `side` as both ranks, from the given round on.
 fn check_pair(round: u32, side: fn(u32, Trade<Slot>)) {
-    loom::model(move || {
+    model(move || {
         let (a, b) = (Slot::default(), Slot::default());
         let other = Trade { round, ..Trade::new(b.clone(), a.clone()) };
         let peer = thread::spawn(move || side(1, other));
@@ -124,7 +131,7 @@ fn a_declined_offer_is_written_over() {
 #[test]
 fn lent_memory_is_not_read_once_it_is_taken_back() {
     for lender_gives_up in [false, true] {
-        loom::model(move || {
+        model(move || {
             let (a, b) = (Slot::default(), Slot::default());
             let memory = Arc::new(UnsafeCell::new(7));
             let (mut other, borrowed) = (Trade::new(b.clone(), a.clone()), memory.clone());
