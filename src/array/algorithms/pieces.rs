@@ -1,0 +1,83 @@
+//! Sharing a rank's cells among its threads. The pieces, and the order in which their results are
+//! joined, depend on the number of cells alone; so no result depends on the number of threads.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::Communicator;
+use crate::comm::Pool;
+
+/// The cells in a piece: enough to pay for a task, and few enough to stay in cache.
+const PIECE: usize = 8192;
+
+/// The rank's pool, or only the calling thread.
+#[derive(Clone, Copy)]
+pub(super) struct Workers<'a>(Option<&'a Pool>);
+
+impl<'a> Workers<'a> {
+    /// The workers that pay for so many cells of type `T`.
+    #[inline]
+    pub fn for_cells<T>(comm: &'a Communicator, cells: usize) -> Self {
+        let runtime = comm.runtime();
+        let is_large = cells > PIECE && cells * size_of::<T>() >= runtime.settings().parallel_pack;
+        Self(is_large.then(|| runtime.node().pool()).filter(|pool| pool.threads() > 1))
+    }
+
+    pub fn pool(self) -> Option<&'a Pool> {
+        self.0
+    }
+
+    /// Runs `work` on ranges that divide `0..cells`.
+    #[inline]
+    pub fn for_each(self, cells: usize, work: impl Fn(Range<usize>) + Sync) {
+        match self.0 {
+            Some(_) => self.fold(cells, work, |(), ()| ()).unwrap_or_default(),
+            None => work(0..cells),
+        }
+    }
+
+    /// Joins the results of the pieces pairwise, in order. No piece is empty.
+    #[inline]
+    pub fn fold<R: Send>(
+        self,
+        cells: usize,
+        piece: impl Fn(Range<usize>) -> R + Sync,
+        join: impl Fn(R, R) -> R + Sync,
+    ) -> Option<R> {
+        (cells > 0).then(|| match self.0 {
+            Some(pool) => pool.install(|| fold_halves(0..cells, true, &piece, &join)),
+            None => fold_halves(0..cells, false, &piece, &join),
+        })
+    }
+
+    /// Runs `work` on each piece of `cells`, with its number, and lists the results in order.
+    pub fn map_mut<T: Send, R: Send>(
+        self,
+        cells: &mut [T],
+        work: impl Fn((usize, &mut [T])) -> R + Sync,
+    ) -> Vec<R> {
+        match self.0 {
+            Some(pool) => {
+                pool.install(|| cells.par_chunks_mut(PIECE).enumerate().map(&work).collect())
+            }
+            None => cells.chunks_mut(PIECE).enumerate().map(work).collect(),
+        }
+    }
+}
+
+fn fold_halves<R: Send>(
+    cells: Range<usize>,
+    parallel: bool,
+    piece: &(impl Fn(Range<usize>) -> R + Sync),
+    join: &(impl Fn(R, R) -> R + Sync),
+) -> R {
+    if cells.len() <= PIECE {
+        return piece(cells);
+    }
+    let middle = cells.start + cells.len().div_ceil(PIECE) / 2 * PIECE;
+    let lower = || fold_halves(cells.start..middle, parallel, piece, join);
+    let upper = || fold_halves(middle..cells.end, parallel, piece, join);
+    let (lower, upper) = if parallel { rayon::join(lower, upper) } else { (lower(), upper()) };
+    join(lower, upper)
+}
