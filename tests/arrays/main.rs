@@ -1,0 +1,22 @@
+//! Tests of box halos, decompositions, distributed arrays and their files. One module a topic.
+
+#[allow(dead_code, reason = "the harness serves other test binaries too")]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bad_files;
+mod bad_input;
+#[cfg(feature = "mpi")]
+mod cartesian;
+mod cases;
+mod decompositions;
+mod fields;
+mod files;
+mod memory;
+mod movement;
+mod npy_fixtures;
+mod oracle;
+mod properties;
+mod random;
+mod regions;
+mod values;
