@@ -6,6 +6,7 @@ mod comm;
 mod error;
 mod halo;
 mod launch;
+mod mesh;
 pub mod ops;
 mod settings;
 mod signature;
@@ -15,7 +16,9 @@ pub mod transport;
 pub use mpi;
 pub use {bytemuck, ndarray, num_complex};
 
-pub use crate::array::{DistributedArray, DistributedVector, Storage};
+pub use crate::array::{
+    DistributedArray, DistributedVector, NpyElement, Number, Sortable, Storage,
+};
 pub use crate::buffer::Buffer;
 pub use crate::comm::{Communicator, Info};
 pub use crate::error::{Error, ErrorKind, Result};
@@ -29,4 +32,9 @@ pub use crate::halo::{
     UnstructuredHalo, vector_instructions,
 };
 pub use crate::launch::{launched_by_mpi, mpi_version, run};
+pub use crate::mesh::{
+    Adjacency, CellKind, FacetTag, FieldInFlight, Graph, IndexMap, Isometry, MAX_LAYERS, MAX_SEAMS,
+    Mesh, MeshField, MeshPart, Migration, PeriodicPair, Ragged, RaggedField, SharedNodes,
+    Transform, partition,
+};
 pub use crate::settings::Settings;

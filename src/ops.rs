@@ -98,6 +98,6 @@ built_in! {
 }
 
 #[inline(always)]
-fn is_nan<T: PartialOrd>(value: &T) -> bool {
+pub(crate) fn is_nan<T: PartialOrd>(value: &T) -> bool {
     value.partial_cmp(value).is_none()
 }

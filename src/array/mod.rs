@@ -8,6 +8,8 @@ mod npy;
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension, IntoDimension, Ix1, Slice};
 
+pub use self::algorithms::{Number, Sortable};
+pub use self::npy::NpyElement;
 use crate::error::ensure;
 use crate::halo::boxes::Strides;
 use crate::halo::boxes::fields::RawField;

@@ -252,7 +252,7 @@ impl Communicator {
         let is_whole_job = self.size() == runtime.transport().size();
         let mut waiter =
             if is_whole_job { Waiter::for_all_ranks(runtime) } else { Waiter::new(runtime) };
-        let vote = seat.with_op(op, |seat| {
+        let count = |seat: &mut Seat| {
             seat.start_vote(own)?;
             loop {
                 match seat.poll_vote()? {
@@ -261,7 +261,8 @@ impl Communicator {
                     None => waiter.pause()?,
                 }
             }
-        });
+        };
+        let vote = if self.size() == 1 { Ok(own) } else { seat.with_op(op, count) };
         let vote = vote.map_err(|error| runtime.fail(error))?;
         // The reason is on its way from the rank that failed.
         if vote.job_failed() {

@@ -72,6 +72,20 @@ impl Communicator {
         Ok(letters.into_iter().map(open).collect())
     }
 
+    /// The sum of the lower ranks' `count`s, and of all. Collective.
+    pub(crate) fn offset_and_total(&self, count: u64) -> Result<(u64, u64)> {
+        let ((), id) = self.agree_on("their calls", &(), Ok(()))?;
+        let (rank, mut up_to_here) = (self.rank(), count);
+        for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < self.size()) {
+            let onwards = (rank + step < self.size()).then_some((rank + step, [up_to_here]));
+            self.send_labelled(onwards, Label::Scan(id))?;
+            if let Some(from) = rank.checked_sub(step) {
+                up_to_here += self.receive_labelled::<u64>(from, Label::Scan(id))?[0];
+            }
+        }
+        Ok((up_to_here - count, self.all_reduce(count, crate::ops::Plus)?))
+    }
+
     pub(crate) fn send_labelled<T: Pod, L: AsRef<[T]>>(
         &self,
         messages: impl IntoIterator<Item = (usize, L)>,

@@ -22,6 +22,10 @@ pub(crate) enum Label {
     Refusal(u64),
     /// Part of setting up this plan's links.
     Link(u64),
+    /// Lists of entries, on this channel.
+    Lists(u64),
+    /// Part of the prefix sum that has this id.
+    Scan(u64),
     /// The job has failed.
     Failure,
     /// The sender is waiting for the receiver.
@@ -37,6 +41,8 @@ impl Label {
             Self::Link(plan) => (3, plan),
             Self::Failure => (4, 0),
             Self::Waiting => (5, 0),
+            Self::Lists(channel) => (6, channel),
+            Self::Scan(id) => (7, id),
         };
         number << 3 | kind
     }

@@ -1,5 +1,6 @@
 //! The least and the greatest cell, with their places.
 
+use crate::ops::is_nan;
 use std::cmp::Ordering;
 
 use bytemuck::Pod;
@@ -70,9 +71,4 @@ impl<T: Pod + Send + Sync + PartialOrd, D: Dimension> DistributedArray<T, D> {
 /// Whether a later cell replaces an earlier one.
 fn beats<T: PartialOrd>(later: T, earlier: T, wanted: Ordering) -> bool {
     later.partial_cmp(&earlier).map_or_else(|| !is_nan(&earlier), |order| order == wanted)
-}
-
-#[inline(always)]
-fn is_nan<T: PartialOrd>(value: &T) -> bool {
-    value.partial_cmp(value).is_none()
 }

@@ -13,3 +13,5 @@ mod scan;
 mod share;
 mod sort;
 mod splitters;
+
+pub use self::number::{Number, Sortable};

@@ -1,0 +1,112 @@
+//! Chooses new owners. Each function gives a rank for each entry, to pass to a `migrate` or to
+//! [`Migration::new`](crate::Migration::new).
+
+mod hilbert;
+#[cfg(feature = "metis")]
+mod metis;
+
+use itertools::Itertools;
+
+#[cfg(feature = "metis")]
+pub use self::metis::metis;
+use super::directory::Place;
+use crate::error::ensure;
+use crate::{Communicator, Result, ops};
+
+/// Cuts a Hilbert curve through all ranks' `points` into equal parts: by number, or by `weights`.
+/// No rank sees another's points. In two dimensions, leave one coordinate constant. **Collective.**
+///
+/// ```
+/// let parts = ndhalo::run(2, |comm| {
+///     let points = if comm.rank() == 0 { vec![[9.0, 0.0, 0.0], [1.0, 0.0, 0.0]] } else { vec![] };
+///     ndhalo::partition::curve(comm, &points, None)
+/// })?;
+/// assert_eq!(parts[0], [1, 0]);
+/// # Ok::<(), ndhalo::Error>(())
+/// ```
+pub fn curve(
+    comm: &Communicator,
+    points: &[[f64; 3]],
+    weights: Option<&[u32]>,
+) -> Result<Vec<usize>> {
+    let check = || {
+        check_weights(weights, points.len())?;
+        let wrong = points.iter().position(|point| !point.iter().all(|part| part.is_finite()));
+        ensure!(
+            wrong.is_none(),
+            InvalidArgument,
+            "point {} of `points` is not finite; give real coordinates",
+            wrong.unwrap_or(0)
+        );
+        Ok(())
+    };
+    comm.agree(check())?;
+
+    // Halved, so that no extent overflows; the upper corner is negated, so that one minimum serves.
+    let mut corners = [f64::INFINITY; 6];
+    for (corner, least) in corners.iter_mut().enumerate() {
+        let scale = if corner < 3 { 0.5 } else { -0.5 };
+        *least = points.iter().map(|point| scale * point[corner % 3]).fold(*least, f64::min);
+    }
+    comm.all_reduce_in_place(&mut corners, ops::Min)?;
+    let extents = [0, 1, 2].map(|axis| -corners[axis + 3] - corners[axis]);
+    let axes = (0..3).filter(|&axis| extents[axis] > 0.0).collect_vec();
+    let longest = extents.into_iter().fold(0.0, f64::max);
+
+    let keyed = points.iter().enumerate().map(|(index, point)| {
+        let mut fractions = [0.0; 3];
+        axes.iter()
+            .zip(&mut fractions)
+            .for_each(|(&axis, part)| *part = (0.5 * point[axis] - corners[axis]) / longest);
+        // Points that coincide are told apart by their places, so that they can be divided too.
+        let place: u64 = bytemuck::cast(Place::new(comm.rank(), index));
+        let key = u128::from(hilbert::distance(&fractions[..axes.len()])) << 64 | u128::from(place);
+        (key, weights.map_or(1, |weights| weights[index].into()))
+    });
+    split_evenly(comm, &keyed.collect_vec())
+}
+
+fn check_weights(weights: Option<&[u32]>, entries: usize) -> Result<()> {
+    let given = weights.map_or(entries, <[u32]>::len);
+    ensure!(
+        given == entries,
+        InvalidArgument,
+        "`weights` has {given} weights for {entries} entries; give one for each"
+    );
+    Ok(())
+}
+
+/// A rank for each of the distinct keys, such that ranks get ascending ranges of equal weight.
+/// Collective.
+pub(super) fn split_evenly(comm: &Communicator, weighted: &[(u128, u64)]) -> Result<Vec<usize>> {
+    let sorted = weighted.iter().copied().sorted_unstable().collect_vec();
+    let mut weight_before = vec![0];
+    sorted.iter().for_each(|&(_, weight)| {
+        weight_before.push(weight_before[weight_before.len() - 1] + weight)
+    });
+    let total = comm.all_reduce(weight_before[sorted.len()], ops::Plus)?;
+    let highest = comm.all_reduce(sorted.last().map_or(0, |&(key, _)| key), ops::Max)?;
+
+    // Each later rank's first key is found by bisection, all of them in the same rounds.
+    let ranks = comm.size() as u128;
+    let targets =
+        (1..ranks).map(|rank| (u128::from(total) * rank).div_ceil(ranks) as u64).collect_vec();
+    let mut bounds = vec![(0, highest + 1); targets.len()];
+    while bounds.iter().any(|(low, high)| low < high) {
+        let below = |&(low, high): &(u128, u128)| {
+            weight_before[sorted.partition_point(|&(key, _)| key < low.midpoint(high))]
+        };
+        let mut weights = bounds.iter().map(below).collect_vec();
+        comm.all_reduce_in_place(&mut weights, ops::Plus)?;
+        for (bound, (weight, target)) in bounds.iter_mut().zip(weights.iter().zip(&targets)) {
+            let middle = bound.0.midpoint(bound.1);
+            *bound = match weight.cmp(target) {
+                std::cmp::Ordering::Less => ((middle + 1).min(bound.1), bound.1),
+                std::cmp::Ordering::Equal => (middle, middle),
+                std::cmp::Ordering::Greater => (bound.0, middle),
+            };
+        }
+    }
+    let firsts = bounds.into_iter().map(|(first, _)| first).sorted_unstable().collect_vec();
+    Ok(weighted.iter().map(|&(key, _)| firsts.partition_point(|&first| first <= key)).collect())
+}

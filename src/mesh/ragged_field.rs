@@ -1,0 +1,134 @@
+//! Lists of changing lengths on the entries of an index map.
+
+use bytemuck::Pod;
+
+use super::field::{Transforms, checked_transforms};
+use super::links::{receive_lists, send_lists};
+use super::transform::Transform;
+use super::{IndexMap, Migration};
+use crate::{Result, signature};
+
+/// A list for each owned entry and each ghost, such as the particles in each cell. Lengths may
+/// change between calls.
+///
+/// ```
+/// use ndhalo::{IndexMap, RaggedField};
+///
+/// ndhalo::run(2, |comm| {
+///     let (own, other) = (comm.rank() as u64, 1 - comm.rank() as u64);
+///     let mut particles = RaggedField::new(&IndexMap::new(comm, &[own], &[other])?)?;
+///     particles.local_mut()[1].push(own); // it has moved into the neighbour's cell
+///     particles.hand_over()?;
+///     assert_eq!(particles.local(), [vec![other], vec![]]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), ndhalo::Error>(())
+/// ```
+pub struct RaggedField<T> {
+    map: IndexMap,
+    lists: Vec<Vec<T>>,
+    /// For exchanges and for hand-overs, so that ranks that disagree cannot mix them up.
+    channels: [u64; 2],
+    transforms: Transforms<T>,
+}
+
+impl<T: Pod> RaggedField<T> {
+    /// A field of empty lists. **Collective.**
+    pub fn new(map: &IndexMap) -> Result<Self> {
+        let channel = || {
+            map.comm().agree_on(
+                "the index map or the element type",
+                &(map.0.id, signature::element::<T>()),
+                Ok(()),
+            )
+        };
+        let channels = [channel()?.1, channel()?.1];
+        Ok(Self {
+            map: map.clone(),
+            lists: vec![Vec::new(); map.local_len()],
+            channels,
+            transforms: Vec::new(),
+        })
+    }
+
+    /// Sets what each item undergoes across each periodic seam; a transform gets one at a time.
+    pub fn set_transforms(
+        &mut self,
+        transforms: impl IntoIterator<Item = impl Transform<T> + 'static>,
+    ) -> Result<()> {
+        self.transforms = checked_transforms(&self.map, 1, transforms)?;
+        Ok(())
+    }
+
+    /// The entries that the field has.
+    pub fn map(&self) -> &IndexMap {
+        &self.map
+    }
+
+    /// The lists of the owned entries, and then of the ghosts.
+    pub fn local(&self) -> &[Vec<T>] {
+        &self.lists
+    }
+
+    /// [`local`](Self::local), to write.
+    pub fn local_mut(&mut self) -> &mut [Vec<T>] {
+        &mut self.lists
+    }
+
+    /// The lists of the owned entries.
+    pub fn owned(&self) -> &[Vec<T>] {
+        &self.lists[..self.map.owned_len()]
+    }
+
+    /// [`owned`](Self::owned), to write.
+    pub fn owned_mut(&mut self) -> &mut [Vec<T>] {
+        &mut self.lists[..self.map.owned_len()]
+    }
+
+    /// Replaces each ghost's list by its owner's. **Collective** among neighbours.
+    pub fn exchange(&mut self) -> Result<()> {
+        let (comm, links, [channel, _]) = (self.map.comm(), &self.map.0.links, self.channels);
+        send_lists(comm, channel, &links.owned, |entry| &self.lists[entry])?;
+        receive_lists(comm, channel, &links.halo, |ghost, list| {
+            list.clone_into(&mut self.lists[ghost])
+        })?;
+        self.transform_images(false);
+        Ok(())
+    }
+
+    /// Moves each ghost's items to the end of its owner's list, in the order of their ranks. Clear
+    /// the ghosts first if they still hold copies from an exchange. **Collective** among neighbours.
+    pub fn hand_over(&mut self) -> Result<()> {
+        self.transform_images(true);
+        let (comm, links, [_, channel]) = (self.map.comm(), &self.map.0.links, self.channels);
+        send_lists(comm, channel, &links.halo, |ghost| &self.lists[ghost])?;
+        receive_lists(comm, channel, &links.owned, |entry, list| {
+            self.lists[entry].extend_from_slice(list)
+        })?;
+        self.clear_ghosts();
+        Ok(())
+    }
+
+    /// Empties the ghosts' lists.
+    pub fn clear_ghosts(&mut self) {
+        self.lists[self.map.owned_len()..].iter_mut().for_each(Vec::clear);
+    }
+
+    /// This field on another map of the same ids, as after a migration. Its ghosts are empty.
+    /// **Collective.**
+    pub fn moved_to(&self, map: &IndexMap) -> Result<Self> {
+        let mut lists = Migration::between(&self.map, map)?
+            .move_lists(self.map.owned_len(), |entry| &self.lists[entry])?;
+        lists.resize(map.local_len(), Vec::new());
+        Ok(Self { lists, transforms: self.transforms.clone(), ..Self::new(map)? })
+    }
+
+    fn transform_images(&mut self, backwards: bool) {
+        for &(local, crossings) in &self.map.0.images {
+            let crossings = if backwards { crossings.reversed() } else { crossings };
+            self.lists[local]
+                .chunks_mut(1)
+                .for_each(|item| crossings.carry(item, self.transforms.iter().map(|own| &**own)));
+        }
+    }
+}
