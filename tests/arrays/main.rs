@@ -1,6 +1,5 @@
 //! Tests of box halos, decompositions, distributed arrays and their files. One module a topic.
 
-#[allow(dead_code, reason = "the harness serves other test binaries too")]
 #[path = "../common/mod.rs"]
 mod common;
 
