@@ -15,6 +15,8 @@ pub(super) struct Departure<'a> {
     ended_badly: bool,
     /// Once all have left: whether any did so with an error.
     any_ended_badly: Option<bool>,
+    /// The job's outcome, while the transport winds down.
+    outcome: Option<Result<()>>,
 }
 
 impl Runtime {
@@ -36,12 +38,23 @@ impl<'a> Departure<'a> {
         }
         runtime.stop();
         let waiter = Waiter::after_leaving(runtime);
-        Self { runtime, waiter, error, ended_badly: error.is_some(), any_ended_badly: None }
+        Self {
+            runtime,
+            waiter,
+            error,
+            ended_badly: error.is_some(),
+            any_ended_badly: None,
+            outcome: None,
+        }
     }
 
-    /// Waits a moment, and returns the job's outcome once there is one.
+    /// Waits a moment, and returns the job's outcome once there is one. It never blocks, because a
+    /// process may be leaving several jobs, which other processes finish in another order.
     pub(super) fn poll(&mut self) -> Option<Result<()>> {
         let runtime = self.runtime;
+        if self.outcome.is_some() {
+            return self.wind_down();
+        }
         if runtime.closed.load(Ordering::Acquire) {
             return Some(Ok(()));
         }
@@ -61,8 +74,10 @@ impl<'a> Departure<'a> {
             self.lose_patience();
             return None;
         }
-        self.wind_down();
-        outcome
+        runtime.closed.store(true, Ordering::Release);
+        runtime.orphans.lock().iter().for_each(|transfer| transfer.cancel(runtime.transport()));
+        self.outcome = outcome;
+        None
     }
 
     /// Ranks that are outside the library cannot hear of our failure, and might never come back.
@@ -76,16 +91,14 @@ impl<'a> Departure<'a> {
         }
     }
 
-    fn wind_down(&self) {
+    fn wind_down(&mut self) -> Option<Result<()>> {
         let runtime = self.runtime;
-        let transport = runtime.transport();
-        runtime.closed.store(true, Ordering::Release);
-        let orphans = std::mem::take(&mut *runtime.orphans.lock());
-        orphans.iter().for_each(|transfer| transfer.cancel(transport));
-        while !transport.wind_down().unwrap_or_else(|error| runtime.abort(&error)) {
+        if !runtime.transport().wind_down().unwrap_or_else(|error| runtime.abort(&error)) {
             std::thread::yield_now();
+            return None;
         }
-        orphans.into_iter().for_each(Transfer::discard);
+        runtime.orphans.lock().drain(..).for_each(Transfer::discard);
         runtime.post.lock().clear();
+        self.outcome.take()
     }
 }

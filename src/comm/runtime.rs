@@ -191,7 +191,8 @@ impl Runtime {
 
     /// Keeps a transfer's buffer until the transport has let go of it. It does not communicate.
     pub(crate) fn adopt(&self, transfer: Transfer) {
-        if !transfer.is_idle() {
+        // After the job's end nothing would cancel it, so it keeps its buffer for good.
+        if !transfer.is_idle() && !self.closed.load(Ordering::Acquire) {
             self.orphans.lock().push(transfer);
         }
     }
