@@ -131,7 +131,7 @@ fn entries_of_no_size_or_too_many_values() {
 fn lengths_that_overflow() {
     refuses(|comm| {
         let halo = SpanHalo::new(comm, usize::MAX, HaloBounds::open(1));
-        assert_error(halo, InvalidArgument, &["rank 0:", "length", "overflow"]);
+        assert_error(halo, InvalidArgument, &["rank 0:", "`global_len`", "overflow"]);
         let halo = SpanHalo::from_groups(comm, spoil(comm, 1, usize::MAX), &[], &[]);
         assert_error(halo, InvalidArgument, &["rank 1:", "`len`", "overflow"]);
         let part = comm.split(spoil(comm, 0, usize::MAX), 0);
