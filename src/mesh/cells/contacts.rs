@@ -11,8 +11,8 @@ use crate::mesh::rendezvous::{Arrivals, Inquiry, home};
 use crate::mesh::transform::{Crossings, Image};
 use crate::{Communicator, Result};
 
-/// `N` corners, the same from every cell that has them: sorted, padded with the last, and moved so
-/// that the first crosses no seam.
+/// Up to `N` corners, the same from every cell that has them: sorted, distinct, padded with the
+/// last, and moved so that the first crosses no seam.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct Key<const N: usize>([Image; N]);
@@ -21,14 +21,21 @@ impl<const N: usize> Key<N> {
     /// The key, and how far from it these corners lie.
     pub(super) fn of(corners: impl Iterator<Item = Image>) -> (Self, Crossings) {
         let (mut sorted, mut count) = ([Image::zeroed(); N], 0);
-        for (place, corner) in sorted.iter_mut().zip(corners) {
-            (*place, count) = (corner, count + 1);
+        for corner in corners {
+            if !sorted[..count].contains(&corner) {
+                sorted[count] = corner;
+                count += 1;
+            }
         }
         sorted[..count].sort_unstable();
         let base = sorted[..count]
             .iter()
             .rfold(Crossings::NONE, |later, corner| corner.crossings.or(later));
         (Self(std::array::from_fn(|at| sorted[at.min(count - 1)].moved(base.reversed()))), base)
+    }
+
+    fn corners(&self) -> usize {
+        self.0.iter().dedup().count()
     }
 }
 
@@ -51,8 +58,12 @@ pub(super) fn neighbours(
     match adjacency {
         Adjacency::Facet => {
             let keys = cells().map(|(kind, nodes)| {
-                kind.facets(nodes.len()).map(|facet| {
-                    Key::<MAX_FACET_CORNERS>::of(facet.map(|corner| nodes[corner].shown))
+                kind.facets(nodes.len()).filter_map(|facet| {
+                    // A face that has collapsed to an edge, or an edge to a point, joins nothing.
+                    let fewest = facet.len().min(3);
+                    let shown = facet.map(|corner| nodes[corner].shown);
+                    Some(Key::<MAX_FACET_CORNERS>::of(shown))
+                        .filter(|(key, _)| key.corners() >= fewest)
                 })
             });
             through(comm, &part.cell_ids, &keys.collect())
