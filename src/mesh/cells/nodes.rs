@@ -12,7 +12,7 @@ use crate::mesh::rendezvous::{Arrivals, Inquiry, home};
 use crate::mesh::seams::Seams;
 use crate::mesh::shared_nodes::pick_owner;
 use crate::mesh::transform::Image;
-use crate::mesh::{Isometry, Ragged};
+use crate::mesh::{Isometry, MAX_SEAMS, Ragged};
 use crate::{Communicator, Result};
 
 const MISSING: u64 = u64::MAX;
@@ -147,6 +147,17 @@ pub(super) fn number(
             ghosts.iter().map(|&(source, node)| (node.record.id, source, node.shown.crossings)),
         );
     }
-    let cell_nodes = cell_nodes.with_values(placed.iter().map(|node| local[&node.shown]).collect());
-    Ok(Numbered { map: draft.finish(comm, seams.count, seams.aliases())?, records, cell_nodes })
+    let numbers = cell_nodes.with_values(placed.iter().map(|node| local[&node.shown]).collect());
+    // A cell across a seam may have come first, with a partner's id and tag and a rounded position.
+    let ghosts = cells.owned_len()..cells.local_len();
+    for cell in ghosts.filter(|&cell| cells.crossings(cell) == [0; MAX_SEAMS]) {
+        for (&number, node) in numbers[cell].iter().zip(&cell_nodes[cell]) {
+            (records[number], draft.ids[number]) = (node.record, node.record.id);
+        }
+    }
+    Ok(Numbered {
+        map: draft.finish(comm, seams.count, seams.aliases())?,
+        records,
+        cell_nodes: numbers,
+    })
 }
