@@ -4,7 +4,7 @@ use itertools::Itertools;
 use metis::Idx;
 use rustc_hash::FxHashMap;
 
-use super::check_weights;
+use super::agreed_weights;
 use crate::error::error;
 use crate::mesh::rendezvous::Inquiry;
 use crate::{Error, Graph, Result};
@@ -17,13 +17,10 @@ const MOST_BISECTED_PARTS: usize = 8;
 /// fit rank 0 and have under 2³⁰ edges; [`curve`](super::curve) has no such limit. **Collective.**
 pub fn metis(graph: &Graph, weights: Option<&[u32]>) -> Result<Vec<usize>> {
     let (map, comm) = (graph.vertices(), graph.vertices().comm());
-    comm.agree(check_weights(weights, map.owned_len()))?;
+    let weights = agreed_weights(comm, weights, map.owned_len())?;
     let owned = &map.ids()[..map.owned_len()];
-    let weight = |vertex: usize| weights.map_or(1, |weights| weights[vertex].into());
-    let vertices = Inquiry::send(
-        comm,
-        owned.iter().enumerate().map(|(vertex, &id)| (0, [id, weight(vertex)])),
-    )?;
+    let vertices =
+        Inquiry::send(comm, owned.iter().zip(weights).map(|(&id, weight)| (0, [id, weight])))?;
     let edges = owned
         .iter()
         .zip(graph.edges().iter())

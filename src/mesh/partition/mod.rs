@@ -29,8 +29,8 @@ pub fn curve(
     points: &[[f64; 3]],
     weights: Option<&[u32]>,
 ) -> Result<Vec<usize>> {
+    let weights = agreed_weights(comm, weights, points.len())?;
     let check = || {
-        check_weights(weights, points.len())?;
         let wrong = points.iter().position(|point| !point.iter().all(|part| part.is_finite()));
         ensure!(
             wrong.is_none(),
@@ -61,19 +61,27 @@ pub fn curve(
         // Points that coincide are told apart by their places, so that they can be divided too.
         let place: u64 = bytemuck::cast(Place::new(comm.rank(), index));
         let key = u128::from(hilbert::distance(&fractions[..axes.len()])) << 64 | u128::from(place);
-        (key, weights.map_or(1, |weights| weights[index].into()))
+        (key, weights[index])
     });
     split_evenly(comm, &keyed.collect_vec())
 }
 
-fn check_weights(weights: Option<&[u32]>, entries: usize) -> Result<()> {
-    let given = weights.map_or(entries, <[u32]>::len);
-    ensure!(
-        given == entries,
-        InvalidArgument,
-        "`weights` has {given} weights for {entries} entries; give one for each"
-    );
-    Ok(())
+/// A weight for each entry. If nothing weighs anything, all count alike. Collective.
+fn agreed_weights(comm: &Communicator, given: Option<&[u32]>, entries: usize) -> Result<Vec<u64>> {
+    let weights =
+        given.map_or(vec![1; entries], |given| given.iter().copied().map_into().collect());
+    let check = || {
+        ensure!(
+            weights.len() == entries,
+            InvalidArgument,
+            "`weights` has {} weights for {entries} entries; give one for each",
+            weights.len()
+        );
+        Ok(())
+    };
+    comm.agree(check())?;
+    let heaviest = comm.all_reduce(weights.iter().copied().max().unwrap_or(0), ops::Max)?;
+    Ok(if heaviest == 0 { vec![1; entries] } else { weights })
 }
 
 /// A rank for each of the distinct keys, such that ranks get ascending ranges of equal weight.
