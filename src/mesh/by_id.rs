@@ -29,6 +29,7 @@ struct Rows {
 impl Rows {
     fn of(map: &IndexMap, per_entry: usize) -> Result<Self> {
         let comm = map.comm();
+        comm.agree_on("the index map", &map.0.id, Ok(()))?;
         let owned = map.ids()[..map.owned_len()].iter().map(|&id| (id, Image::of(id)));
         let unsorted = owned
             .chain(map.0.aliases.iter().copied())

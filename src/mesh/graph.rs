@@ -99,6 +99,11 @@ impl Graph {
         let directory = Directory::new(comm, &draft.ids, what)?;
         let mut ghost_edges = Ragged::new();
         let mut reached = edges.values()[edges.offsets()[interior_len]..].to_vec();
+        if layers == 0 {
+            // No layer will look for these neighbours, but one that nobody owns is still a mistake.
+            let ids = reached.iter().map(|vertex| vertex.id).sorted_unstable().dedup();
+            directory.locate(&ids.collect_vec(), what)?;
+        }
         let mut is_exhausted = false;
         for _ in 0..layers {
             reached.retain(|vertex| !local.contains_key(vertex));

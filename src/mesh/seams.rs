@@ -41,6 +41,15 @@ struct Belief {
     entity: Image,
 }
 
+/// What an id has turned out to show.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Claim {
+    shown: Image,
+    id: u64,
+    listed_by: u64,
+}
+
 struct Member {
     belief: Belief,
     links: Vec<Image>,
@@ -102,7 +111,23 @@ impl<'a> Seams<'a> {
             member.belief.is_image |= link.is_image;
             member.links.push(link.other);
         }
-        seams.spread_beliefs().map(|()| seams)
+        seams.spread_beliefs()?;
+        seams.check_distinct().map(|()| seams)
+    }
+
+    /// Two ids for one image would be merged without a word. Collective.
+    fn check_distinct(&self) -> Result<()> {
+        let claims = self.members.iter().map(|(&id, Member { belief, listed_by, .. })| {
+            let claim = Claim { shown: belief.entity, id, listed_by: *listed_by as u64 };
+            (home(self.comm, &claim.shown), claim)
+        });
+        let mut claims = Arrivals::from(self.comm, claims)?.items;
+        claims.sort_unstable_by_key(|claim| (claim.shown, claim.id));
+        let clash = claims.array_windows().find(|[a, b]| a.shown == b.shown);
+        self.comm.agree(clash.map_or(Ok(()), |[a, b]| {
+            let error = error!(InvalidArgument, "the periodic pairs put id {}, listed on rank {}, and id {}, listed on rank {}, in the same place; give each id one partner across a seam", a.id, a.listed_by, b.id, b.listed_by);
+            Err(error.on_rank(a.listed_by as usize))
+        }))
     }
 
     /// Each id takes its partners' best belief, until none changes.
