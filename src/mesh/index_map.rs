@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::directory::{Directory, Place};
 use super::links::Links;
+use super::lists::ListCall;
 use super::seams::{PeriodicPair, Seams};
 use super::transform::{Crossings, Image, MAX_SEAMS};
 use crate::error::ensure;
+use crate::halo::Direction;
 use crate::{Communicator, Result, UnstructuredHalo};
 
 impl UnstructuredHalo {
@@ -208,5 +210,9 @@ impl IndexMap {
         }
         let ghosts = (self.owned_len()..self.layer(layer).end).zip(self.0.sources.iter().copied());
         Links::new(comm, ghosts)?.plan(comm, self.local_len())
+    }
+
+    pub(super) fn list_call(&self, channel: u64, direction: Direction) -> ListCall<'_> {
+        ListCall { comm: self.comm(), links: &self.0.links, channel, direction }
     }
 }

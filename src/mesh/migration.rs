@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 
 use super::directory::{Directory, Place};
-use super::links::{Links, receive_lists, send_lists};
+use super::links::Links;
+use super::lists::{ListCall, check_items};
 use super::rendezvous::by_rank;
 use super::{IndexMap, Ragged};
 use crate::error::{ensure, error};
@@ -53,8 +54,8 @@ impl Migration {
         Self::build(comm, Links { owned, halo }, [destinations.len(), arriving])
     }
 
-    /// Takes the owned entries of `from` to the owned entries of `to` with the same ids.
-    /// **Collective.**
+    /// Takes the owned entries of `from` to the owned entries of `to`. Both maps must have the same
+    /// ids. **Collective.**
     pub fn between(from: &IndexMap, to: &IndexMap) -> Result<Self> {
         let comm = from.comm();
         let check = || {
@@ -66,7 +67,21 @@ impl Migration {
             Ok(())
         };
         comm.agree_on("the index maps", &[from.0.id, to.0.id], check())?;
-        Self::by_id(comm, &from.ids()[..from.owned_len()], &to.ids()[..to.owned_len()])
+        let owned = &from.ids()[..from.owned_len()];
+        let migration = Self::by_id(comm, owned, &to.ids()[..to.owned_len()])?;
+
+        let mut is_taken = vec![false; owned.len()];
+        let taken = migration.links.owned.iter().flat_map(|group| &group.indices);
+        taken.for_each(|&entry| is_taken[entry] = true);
+        comm.agree(owned.iter().zip(is_taken).try_for_each(|(id, is_taken)| {
+            ensure!(
+                is_taken,
+                InvalidArgument,
+                "id {id} is owned by no rank in the new map, so its values would be lost; give both maps the same ids"
+            );
+            Ok(())
+        }))?;
+        Ok(migration)
     }
 
     /// `to` may repeat an id, or leave one out. Collective.
@@ -149,14 +164,14 @@ impl Migration {
                 "`lists` has {len} lists for {} entries; give one for each",
                 self.lens[0]
             );
-            Ok(())
+            check_items::<T>()
         };
         self.comm.agree_on("the element type", &crate::signature::element::<T>(), check())?;
         let mut moved = vec![Vec::new(); self.arriving()];
-        send_lists(&self.comm, self.channel, &self.links.owned, list_at)?;
-        receive_lists(&self.comm, self.channel, &self.links.halo, |entry, list| {
-            moved[entry] = list.to_vec()
-        })?;
+        let Self { comm, links, channel, .. } = self;
+        let call = ListCall { comm, links, channel: *channel, direction: Direction::Exchange };
+        call.send(list_at)?;
+        call.receive(|entry, list| moved[entry] = list.to_vec())?;
         Ok(moved)
     }
 }

@@ -7,6 +7,7 @@ mod field;
 mod graph;
 mod index_map;
 mod links;
+mod lists;
 mod migration;
 pub mod partition;
 mod ragged;

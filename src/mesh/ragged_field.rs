@@ -3,9 +3,10 @@
 use bytemuck::Pod;
 
 use super::field::{Transforms, checked_transforms};
-use super::links::{receive_lists, send_lists};
+use super::lists::check_items;
 use super::transform::Transform;
 use super::{IndexMap, Migration};
+use crate::halo::Direction;
 use crate::{Result, signature};
 
 /// A list for each owned entry and each ghost, such as the particles in each cell. Lengths may
@@ -27,26 +28,22 @@ use crate::{Result, signature};
 pub struct RaggedField<T> {
     map: IndexMap,
     lists: Vec<Vec<T>>,
-    /// For exchanges and for hand-overs, so that ranks that disagree cannot mix them up.
-    channels: [u64; 2],
+    channel: u64,
     transforms: Transforms<T>,
 }
 
 impl<T: Pod> RaggedField<T> {
     /// A field of empty lists. **Collective.**
     pub fn new(map: &IndexMap) -> Result<Self> {
-        let channel = || {
-            map.comm().agree_on(
-                "the index map or the element type",
-                &(map.0.id, signature::element::<T>()),
-                Ok(()),
-            )
-        };
-        let channels = [channel()?.1, channel()?.1];
+        let ((), channel) = map.comm().agree_on(
+            "the index map or the element type",
+            &(map.0.id, signature::element::<T>()),
+            check_items::<T>(),
+        )?;
         Ok(Self {
             map: map.clone(),
             lists: vec![Vec::new(); map.local_len()],
-            channels,
+            channel,
             transforms: Vec::new(),
         })
     }
@@ -87,11 +84,9 @@ impl<T: Pod> RaggedField<T> {
 
     /// Replaces each ghost's list by its owner's. **Collective** among neighbours.
     pub fn exchange(&mut self) -> Result<()> {
-        let (comm, links, [channel, _]) = (self.map.comm(), &self.map.0.links, self.channels);
-        send_lists(comm, channel, &links.owned, |entry| &self.lists[entry])?;
-        receive_lists(comm, channel, &links.halo, |ghost, list| {
-            list.clone_into(&mut self.lists[ghost])
-        })?;
+        let call = self.map.list_call(self.channel, Direction::Exchange);
+        call.send(|entry| &self.lists[entry])?;
+        call.receive(|ghost, list| list.clone_into(&mut self.lists[ghost]))?;
         self.transform_images(false);
         Ok(())
     }
@@ -100,11 +95,9 @@ impl<T: Pod> RaggedField<T> {
     /// the ghosts first if they still hold copies from an exchange. **Collective** among neighbours.
     pub fn hand_over(&mut self) -> Result<()> {
         self.transform_images(true);
-        let (comm, links, [_, channel]) = (self.map.comm(), &self.map.0.links, self.channels);
-        send_lists(comm, channel, &links.halo, |ghost| &self.lists[ghost])?;
-        receive_lists(comm, channel, &links.owned, |entry, list| {
-            self.lists[entry].extend_from_slice(list)
-        })?;
+        let call = self.map.list_call(self.channel, Direction::Reduce);
+        call.send(|ghost| &self.lists[ghost])?;
+        call.receive(|entry, list| self.lists[entry].extend_from_slice(list))?;
         self.clear_ghosts();
         Ok(())
     }

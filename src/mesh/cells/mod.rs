@@ -14,10 +14,10 @@ pub use self::kind::CellKind;
 use self::kind::MAX_FACET_CORNERS;
 use self::nodes::Node;
 pub use self::part::MeshPart;
-use super::links::{receive_lists, send_lists};
 use super::seams::Seams;
 use super::{Graph, IndexMap, Isometry, MAX_SEAMS, Migration, PeriodicPair, Ragged};
 use crate::error::ensure;
+use crate::halo::Direction;
 use crate::{Communicator, Result, ops};
 
 /// When two cells are neighbours.
@@ -124,7 +124,8 @@ impl Mesh {
     }
 
     /// The local nodes. Layer 1 holds the owned cells' nodes that others own, and periodic images;
-    /// layer `k + 1` those that cell layer `k` adds.
+    /// layer `k + 1` those that cell layer `k` adds. A node that only cells across a seam use may
+    /// have the id and tag of a periodic partner.
     pub fn nodes(&self) -> &IndexMap {
         &self.nodes
     }
@@ -269,10 +270,9 @@ fn agreed_seams(comm: &Communicator, part: &MeshPart) -> Result<Vec<Isometry>> {
 fn with_ghosts<T: Pod>(graph: &Graph, given: &Ragged<T>) -> Result<Ragged<T>> {
     let (cells, owned) = (graph.vertices(), |cell: usize| &given[graph.permutation()[cell]]);
     let mut ghosts = vec![Vec::new(); cells.local_len() - cells.owned_len()];
-    send_lists(cells.comm(), cells.0.id, &cells.0.links.owned, owned)?;
-    receive_lists(cells.comm(), cells.0.id, &cells.0.links.halo, |ghost, list| {
-        ghosts[ghost - cells.owned_len()] = list.to_vec()
-    })?;
+    let call = cells.list_call(cells.0.id, Direction::Exchange);
+    call.send(owned)?;
+    call.receive(|ghost, list| ghosts[ghost - cells.owned_len()] = list.to_vec())?;
     let lists = (0..cells.owned_len()).map(owned).chain(ghosts.iter().map(Vec::as_slice));
     Ok(lists.map(|list| list.iter().copied()).collect())
 }
