@@ -10,7 +10,6 @@ use std::path::Path;
 use ndhalo::{Communicator, Error, Result, ops};
 
 use self::lines::ParseError;
-use self::partition::Part;
 use crate::on_first_rank;
 use crate::pattern::{Pattern, cell_count};
 
@@ -46,6 +45,10 @@ impl Graph {
 
     fn parse(text: &str) -> Result<Self, ParseError> {
         let text = text.trim_start_matches('\u{feff}');
+        if text.trim_end().contains('\r') && !text.trim_end().contains('\n') {
+            let problem = "the lines end in CR alone; save the file with LF or CRLF line ends";
+            return Err(ParseError { line: 1, problem: problem.into() });
+        }
         if matrix_market::has_banner(text) {
             matrix_market::parse(text)
         } else {
@@ -58,15 +61,21 @@ impl Graph {
 pub fn distribute(comm: &Communicator, path: &Path) -> Result<(Pattern, Counts)> {
     let read = || -> Result<_, Box<dyn std::error::Error>> {
         let graph = Graph::parse(&String::from_utf8_lossy(&std::fs::read(path)?))?;
-        let parts = partition::split(&graph, comm.size())?;
-        Ok(([graph.vertices, graph.edges()], parts))
+        let (vertices, ranks) = (graph.vertices, comm.size());
+        if vertices < ranks {
+            return Err(format!(
+                "{ranks} ranks cannot share {vertices} vertices; use fewer ranks or a larger graph"
+            )
+            .into());
+        }
+        Ok(graph)
     };
     let named = |problem| Error::other(format!("{}: {problem}", path.display()));
-    let (mut sizes, parts) = on_first_rank(comm, || read().map_err(named))?.unwrap_or_default();
+    let graph = on_first_rank(comm, || read().map_err(named))?;
+    let mut sizes = graph.as_ref().map_or([0; 2], |graph| [graph.vertices, graph.edges()]);
     comm.broadcast(&mut sizes, 0)?;
 
-    let from_first_rank = comm.sparse_exchange(parts.iter().map(Part::to_words).enumerate())?;
-    let pattern = partition::pattern(&from_first_rank[0].1);
+    let pattern = partition::pattern(&partition::split(comm, graph.as_ref())?);
     let [vertices, edges] = sizes;
     let ghosts = comm.all_reduce(cell_count(&pattern.halo), ops::Plus)?;
     Ok((pattern, Counts { vertices, edges, ghosts }))

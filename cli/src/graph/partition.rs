@@ -1,109 +1,52 @@
-//! Splits a graph among ranks with METIS, and works out each rank's halo.
+//! Splits a graph among the ranks with METIS, and works out each rank's halo.
 
-use std::collections::BTreeMap;
-use std::error::Error;
+use std::collections::{BTreeMap, BTreeSet};
 
-use metis::Idx;
+use ndhalo::{Communicator, Result, partition};
 
 use super::Graph;
 use crate::pattern::{Direction, Face, Layout, Pattern};
 
-/// METIS's manual prefers recursive bisection up to this many parts, and k-way above.
-const MOST_BISECTED_PARTS: usize = 8;
-
-/// One rank's share. Its array holds its vertices in order, then its ghosts, by owner and in order.
-#[derive(Clone, Debug, Default)]
-pub struct Part {
-    vertices: u32,
-    links: BTreeMap<u32, Link>,
+/// This rank's part of the graph that rank 0 passes. **Collective.**
+pub fn split(comm: &Communicator, graph: Option<&Graph>) -> Result<ndhalo::Graph> {
+    let (vertices, mut arcs) = graph.map_or((0, &[][..]), |graph| (graph.vertices, &graph.arcs));
+    let ids: Vec<_> = (0..vertices as u64).collect();
+    let neighbours = ids.iter().map(|&id| {
+        let own;
+        (own, arcs) = arcs.split_at(arcs.partition_point(|arc| u64::from(arc[0]) == id));
+        own.iter().map(|arc| u64::from(arc[1]))
+    });
+    let whole = ndhalo::Graph::new(comm, &ids, &neighbours.collect(), 1)?;
+    whole.migrate(&partition::metis(&whole, None)?)
 }
 
-#[derive(Clone, Debug, Default)]
-struct Link {
-    /// The positions of the vertices that the peer keeps as ghosts.
-    sent: Vec<u32>,
-    ghosts: u32,
-}
+/// The halo of an array that holds the part's vertices in the file's order, then its ghosts, by
+/// owner and in order. The library's own order would turn many gathers into plain copies.
+pub fn pattern(part: &ndhalo::Graph) -> Pattern {
+    let map = part.vertices();
+    let mut in_file_order: Vec<_> = map.layer(0).collect();
+    in_file_order.sort_unstable_by_key(|&vertex| map.ids()[vertex]);
 
-pub fn split(graph: &Graph, ranks: usize) -> Result<Vec<Part>, Box<dyn Error>> {
-    if graph.vertices < ranks {
-        let vertices = graph.vertices;
-        return Err(format!(
-            "{ranks} ranks cannot share {vertices} vertices; use fewer ranks or a larger graph"
-        )
-        .into());
-    }
-    Ok(parts(graph, &owners(graph, ranks)?, ranks))
-}
-
-fn owners(graph: &Graph, ranks: usize) -> Result<Vec<Idx>, Box<dyn Error>> {
-    let first_arc = |vertex| graph.arcs.partition_point(|arc| (arc[0] as usize) < vertex);
-    let offsets = (0..=graph.vertices).map(|vertex| Idx::try_from(first_arc(vertex)));
-    let offsets = offsets.collect::<Result<Vec<_>, _>>()?;
-    let neighbours: Vec<_> = graph.arcs.iter().map(|arc| arc[1] as Idx).collect();
-    let partitioner = metis::Graph::new(1, ranks.try_into()?, &offsets, &neighbours)?;
-    let mut owners = vec![0; graph.vertices];
-    if ranks <= MOST_BISECTED_PARTS {
-        partitioner.part_recursive(&mut owners)?;
-    } else {
-        partitioner.part_kway(&mut owners)?;
-    }
-    Ok(owners)
-}
-
-fn parts(graph: &Graph, owners: &[Idx], ranks: usize) -> Vec<Part> {
-    let mut parts = vec![Part::default(); ranks];
-    let mut positions = Vec::with_capacity(graph.vertices);
-    for &owner in owners {
-        positions.push(parts[owner as usize].vertices);
-        parts[owner as usize].vertices += 1;
-    }
-    for arc in &graph.arcs {
-        let [owner, peer] = arc.map(|vertex| owners[vertex as usize] as u32);
-        if owner == peer {
-            continue;
-        }
-        let position = positions[arc[0] as usize];
-        let sent = &mut parts[owner as usize].links.entry(peer).or_default().sent;
-        // Arcs are sorted, so a vertex's repeats are adjacent.
-        if sent.last() != Some(&position) {
-            sent.push(position);
-            parts[peer as usize].links.entry(owner).or_default().ghosts += 1;
+    // The graph is undirected, so a peer needs exactly the vertices beside one of its own.
+    let mut links = BTreeMap::<usize, (BTreeSet<u32>, BTreeSet<usize>)>::new();
+    for (position, vertex) in (0..).zip(in_file_order) {
+        for &ghost in part.neighbours()[vertex].iter().filter(|&&other| other >= map.owned_len()) {
+            let (sent, ghosts) = links.entry(map.owner(ghost)).or_default();
+            sent.insert(position);
+            ghosts.insert(ghost);
         }
     }
-    parts
-}
-
-impl Part {
-    /// The message that [`pattern`] reads.
-    pub fn to_words(&self) -> Vec<u32> {
-        let mut words = vec![self.vertices];
-        for (&peer, link) in &self.links {
-            words.extend([peer, link.ghosts, link.sent.len() as u32]);
-            words.extend(&link.sent);
-        }
-        words
-    }
-}
-
-/// The halo of the part that [`Part::to_words`] wrote.
-pub fn pattern(words: &[u32]) -> Pattern {
-    let (mut len, mut links) = (words[0] as usize, &words[1..]);
-    let (mut owned, mut halo) = (Vec::new(), Vec::new());
-    while let Some((head, rest)) = links.split_first_chunk::<3>() {
-        let [peer, ghosts, sent] = head.map(|word| word as usize);
-        owned.push(Face::listed(peer, rest[..sent].to_vec()));
-        halo.push(Face::run(peer, len, ghosts));
-        len += ghosts;
-        links = &rest[sent..];
+    let (mut len, mut owned, mut halo) = (map.owned_len(), Vec::new(), Vec::new());
+    for (peer, (sent, ghosts)) in links {
+        owned.push(Face::listed(peer, Vec::from_iter(sent)));
+        halo.push(Face::run(peer, len, ghosts.len()));
+        len += ghosts.len();
     }
     Pattern { len, owned, halo, layout: Layout::Indices, direction: Direction::Exchange }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     fn random_graph(random: &mut fastrand::Rng, vertices: u32) -> Graph {
@@ -116,13 +59,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(5);
         for ranks in [1, 2, 3, 4, 7, 12] {
             let graph = random_graph(&mut random, 150);
-            let owners = owners(&graph, ranks).unwrap();
-            let owner = |vertex: u32| owners[vertex as usize] as usize;
+            let parts = ndhalo::run(ranks, |comm| {
+                let part = split(comm, (comm.rank() == 0).then_some(&graph))?;
+                let map = part.vertices();
+                Ok((map.ids()[map.layer(0)].to_vec(), pattern(&part)))
+            });
+            let (owned, patterns): (Vec<_>, Vec<_>) = parts.unwrap().into_iter().unzip();
+            let owner = |v: u32| owned.iter().position(|ids| ids.contains(&v.into())).unwrap();
             let vertices_of = |rank| (0..150).filter(|&v| owner(v) == rank).collect::<Vec<_>>();
-            let patterns: Vec<_> = parts(&graph, &owners, ranks)
-                .iter()
-                .map(|part| pattern(&part.to_words()))
-                .collect();
 
             for (rank, mine) in patterns.iter().enumerate() {
                 let mut array = vertices_of(rank);

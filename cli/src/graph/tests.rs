@@ -112,6 +112,13 @@ fn broken_matrix_market_files_name_the_line() {
 }
 
 #[test]
+fn lines_that_end_in_cr_alone_are_named_as_the_cause() {
+    for text in ["2 1\r2\r1\r", "% a comment\r2 1\r2\r1\n", &format!("{BANNER}\r2 2 1\r1 2 1")] {
+        assert_refused(text, 1, "CR alone");
+    }
+}
+
+#[test]
 fn headers_that_claim_too_much_are_refused() {
     assert_refused("200000000 200000000\n2\n1\n", 3, "after 2 of the 200000000 vertices");
     assert_refused("4000000000000 1\n2\n1\n", 1, "past the limit");
