@@ -8,7 +8,7 @@ use ndhalo::{Communicator, Error, Result};
 
 use crate::case::{self, Case};
 use crate::graph::{self, Counts};
-use crate::pattern::Pattern;
+use crate::pattern::{Direction, Pattern};
 use crate::report::{self, Row};
 use crate::setting::Setting;
 use crate::{measure, on_first_rank, print};
@@ -24,6 +24,10 @@ pub struct Options {
     /// Partition a METIS or Matrix Market graph and time its halo; repeatable
     #[arg(long = "graph", value_name = "FILE")]
     graphs: Vec<PathBuf>,
+
+    /// After each graph's exchange, also time the reduce that adds its ghosts into their owners
+    #[arg(long, requires = "graphs")]
+    reduce: bool,
 
     /// Scale each case's bytes by a random factor from 0.5 to 2
     #[arg(long, value_name = "SEED")]
@@ -95,14 +99,29 @@ impl Job {
         let name = format!("graph {}", path.display());
         Ok(Self { family: name.clone(), name, graph: Some(counts), pattern })
     }
+
+    /// The reduce over the same halo.
+    fn reversed(&self) -> Self {
+        Self {
+            name: format!("{} reduce", self.name),
+            family: format!("{} reduce", self.family),
+            graph: self.graph,
+            pattern: Pattern { direction: Direction::Reduce, ..self.pattern.clone() },
+        }
+    }
 }
 
 /// **Collective.**
 pub fn run(comm: &Communicator, options: &Options, setting: &Setting) -> Result<()> {
     // Whatever can be refused is refused before any time is spent measuring.
     let cases = options.chosen_cases().map_err(Error::other)?;
-    let graphs = options.graphs.iter().map(|path| Job::of_graph(comm, path));
-    let graphs = graphs.collect::<Result<Vec<_>>>()?;
+    let mut graphs = Vec::new();
+    for path in &options.graphs {
+        let exchange = Job::of_graph(comm, path)?;
+        let reduce = options.reduce.then(|| exchange.reversed());
+        graphs.push(exchange);
+        graphs.extend(reduce);
+    }
     if let Some(path) = &options.plot {
         let open = || OpenOptions::new().append(true).create(true).open(path);
         on_first_rank(comm, || open().map_err(|error| cannot_write(path, error)))?;

@@ -79,9 +79,9 @@ fn every_peer_moves_a_graph() {
     let folder = tempfile::tempdir().unwrap();
     let graph = write(folder.path(), "clique", &clique());
     for ranks in [1, 2] {
-        let line = &json_lines(ndhalo(ranks, &["bench", "--graph"]).arg(&graph))[0];
-        assert_clique(line, ranks);
-        assert_peers_timed(line);
+        run_clique(&mut ndhalo(ranks, &["bench"]), &graph, ranks)
+            .iter()
+            .for_each(assert_peers_timed);
     }
 }
 

@@ -68,15 +68,13 @@ fn graphs_are_recognised_by_content() {
     let folder = tempfile::tempdir().unwrap();
     let metis = write(folder.path(), "clique.mtx", &clique());
     for ranks in [1, 3] {
-        let lines =
-            json_lines(ndhalo(&["bench", "--ranks", &ranks.to_string(), "--graph"]).arg(&metis));
-        assert_eq!(lines.len(), 1);
-        assert_clique(&lines[0], ranks);
+        run_clique(&mut ndhalo(&["bench", "--ranks", &ranks.to_string()]), &metis, ranks);
     }
     let path = "%%MatrixMarket matrix coordinate pattern general\n4 4 4\n1 1\n1 2\n2 3\n4 3\n";
     let table =
         printed(ndhalo(&["bench", "--graph"]).arg(write(folder.path(), "path.graph", path)));
     assert!(table.contains("4 vertices, 3 edges, 2 ghosts"), "{table}");
+    assert!(!table.contains("reduce"), "{table}");
 }
 
 #[test]
@@ -97,4 +95,5 @@ fn bad_input_is_refused_before_anything_is_timed() {
         assert_refused(command.args(arguments).current_dir(&folder), message);
     }
     assert_refused(&mut ndhalo(&["bench", "--sweep", "--graph", "cut"]), "not graphs");
+    assert_refused(&mut ndhalo(&["bench", "--reduce"]), "required arguments");
 }

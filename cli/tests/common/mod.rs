@@ -46,10 +46,19 @@ pub fn clique() -> String {
     format!("{CLIQUE} {}\n{}", CLIQUE * (CLIQUE - 1) / 2, lines.join("\n"))
 }
 
-pub fn assert_clique(line: &Value, ranks: usize) {
-    assert_eq!(line["vertices"], CLIQUE);
-    assert_eq!(line["edges"], CLIQUE * (CLIQUE - 1) / 2);
-    assert_eq!(line["ghosts"], CLIQUE * (ranks - 1));
+/// Runs `bench` on the [`clique`] in `path`, checks its exchange's and its reduce's lines, and
+/// returns them.
+pub fn run_clique(bench: &mut Command, path: &Path, ranks: usize) -> Vec<Value> {
+    let lines = json_lines(bench.args(["--reduce", "--graph"]).arg(path));
+    let [exchange, reduce] = &lines[..] else { panic!("{lines:?}") };
+    assert_eq!(exchange["case"], format!("graph {}", path.display()));
+    assert_eq!(reduce["case"], format!("graph {} reduce", path.display()));
+    for line in &lines {
+        assert_eq!(line["vertices"], CLIQUE);
+        assert_eq!(line["edges"], CLIQUE * (CLIQUE - 1) / 2);
+        assert_eq!(line["ghosts"], CLIQUE * (ranks - 1));
+    }
+    lines
 }
 
 /// Cases of every shape, with the bytes that a rank sends. The reduced cube's faces overlap.
