@@ -1,9 +1,9 @@
 //! Finds layers of ghosts by following a graph's edges.
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
 use super::directory::Directory;
+use super::id_table::IdTable;
 use super::index_map::{Draft, IndexMap};
 use super::migration::Migration;
 use super::ragged::Ragged;
@@ -85,7 +85,7 @@ impl Graph {
         };
         comm.agree_on("`layers`", &layers, check())?;
 
-        let mut local: FxHashMap<Image, usize> =
+        let mut local: IdTable<Image, usize> =
             owned.iter().copied().map(Image::of).zip(0..).collect();
         let (mut permutation, rim): (Vec<_>, Vec<_>) = (0..owned.len())
             .partition(|&vertex| edges[vertex].iter().all(|other| local.contains_key(other)));

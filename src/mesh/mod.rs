@@ -5,6 +5,7 @@ mod cells;
 mod directory;
 mod field;
 mod graph;
+mod id_table;
 mod index_map;
 mod links;
 mod lists;

@@ -2,11 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
 use super::part::{MeshPart, NodeRecord};
 use crate::error::{ensure, error};
 use crate::mesh::directory::Directory;
+use crate::mesh::id_table::IdTable;
 use crate::mesh::index_map::{Draft, IndexMap};
 use crate::mesh::rendezvous::{Arrivals, Inquiry, home};
 use crate::mesh::seams::Seams;
@@ -54,7 +54,7 @@ pub(super) fn find(comm: &Communicator, part: &MeshPart, seams: &Seams<'_>) -> R
         shown: seams.shown_by(record.id),
         owner: owner as u64,
     };
-    let mut unused: FxHashMap<u64, NodeRecord> =
+    let mut unused: IdTable<u64, NodeRecord> =
         records.items.iter().map(|&record| (record.id, record)).collect();
 
     let used = part.cell_nodes.values().iter().copied().sorted_unstable().dedup().collect_vec();
@@ -66,7 +66,7 @@ pub(super) fn find(comm: &Communicator, part: &MeshPart, seams: &Seams<'_>) -> R
             users.iter().for_each(|user| answers[user.1] = node(record, owner));
         }
     }
-    let nodes: FxHashMap<u64, Node> = used.into_iter().zip(inquiry.answer(&answers)?).collect();
+    let nodes: IdTable<u64, Node> = used.into_iter().zip(inquiry.answer(&answers)?).collect();
     comm.agree(part.cell_ids.iter().zip(part.cell_nodes.iter()).try_for_each(|(cell, ids)| {
         let missing = ids.iter().find(|id| nodes[id].owner == MISSING);
         ensure!(
@@ -128,7 +128,7 @@ pub(super) fn number(
         .filter(is_ours)
         .unique_by(|node| node.shown)
         .collect_vec();
-    let mut local: FxHashMap<Image, usize> = owned.iter().map(|node| node.shown).zip(0..).collect();
+    let mut local: IdTable<Image, usize> = owned.iter().map(|node| node.shown).zip(0..).collect();
     let mut records = owned.iter().map(|node| node.record).collect_vec();
     let mut draft = Draft::owning(records.iter().map(|record| record.id).collect());
     let directory = Directory::new(comm, &draft.ids, "node")?;

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 use metis::Idx;
-use rustc_hash::FxHashMap;
 
 use super::agreed_weights;
 use crate::error::error;
+use crate::mesh::id_table::IdTable;
 use crate::mesh::rendezvous::Inquiry;
 use crate::{Error, Graph, Result};
 
@@ -49,7 +49,7 @@ fn serially(
         })
     };
     small(vertices.iter().map(|&[_, weight]| weight.max(1) as usize).sum())?;
-    let numbers: FxHashMap<u64, Idx> = vertices.iter().map(|&[id, _]| id).zip(0..).collect();
+    let numbers: IdTable<u64, Idx> = vertices.iter().map(|&[id, _]| id).zip(0..).collect();
     let known = edges.filter_map(|[from, to]| Some((*numbers.get(&from)?, *numbers.get(&to)?)));
     let arcs = known
         .filter(|(from, to)| from != to)
