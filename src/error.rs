@@ -70,6 +70,12 @@ impl Error {
         self
     }
 
+    /// Puts `context` before the message.
+    pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let rank = self.0.rank.map_or(u64::MAX, |rank| rank as u64);
         [&rank.to_ne_bytes()[..], &[self.0.kind as u8], self.0.message.as_bytes()].concat()

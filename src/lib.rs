@@ -1,4 +1,15 @@
 //! Distributed arrays and halo exchange, on MPI processes or threads.
+//!
+//! | To | Start from |
+//! |---|---|
+//! | Start the ranks | [`run`], [`Communicator`] |
+//! | Write a stencil solver | [`DistributedArray`]; or [`BoxHalo`] on arrays of your own |
+//! | Write a mesh or sparse-matrix code | [`Mesh`], [`Graph`], [`MeshField`], [`SharedNodes`] |
+//! | Exchange ghosts in plain buffers | [`SpanHalo`], [`UnstructuredHalo`], or [`HaloImpl`] with your own [`Group`] |
+//!
+//! A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries that others own. An
+//! *exchange* copies owners into ghosts, and a *reduce* combines ghosts into owners with one of the
+//! [`ops`]. A call marked **Collective** must be made by every rank, in the same order.
 
 mod array;
 mod buffer;
@@ -38,3 +49,24 @@ pub use crate::mesh::{
     Transform, partition,
 };
 pub use crate::settings::Settings;
+
+/// The examples of the README and the manual, as tests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "../README.md",
+        algorithms: "../docs/algorithms.md",
+        arrays: "../docs/arrays.md",
+        files: "../docs/files.md",
+        halos: "../docs/halos.md",
+        meshes: "../docs/meshes.md",
+        running: "../docs/running.md",
+    }
+}

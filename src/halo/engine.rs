@@ -395,11 +395,11 @@ impl<M: Memory> Engine<M> {
 
     pub(crate) fn memory_bytes(&self) -> usize {
         let of_peer = |peer: &Peer<M>| {
-            let selections = peer
-                .lanes
-                .iter()
-                .flatten()
-                .map(|lane| size_of_val(lane) + lane.selection.heap_bytes());
+            let selections = peer.lanes.iter().flatten().map(|lane| {
+                size_of_val(lane)
+                    + lane.selection.heap_bytes()
+                    + self.memory.prepared_bytes(&lane.prepared)
+            });
             size_of_val(peer) + selections.sum::<usize>() + peer.link.buffer_bytes()
         };
         self.peers.iter().map(of_peer).sum()

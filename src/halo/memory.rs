@@ -5,7 +5,8 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 pub use super::host::Host;
-use super::kernels::{Combining, Copying, Job, Kernel, Listed};
+use super::jobs::Job;
+use super::kernels::{Buffers, Combining, Copying, Kernel};
 pub use super::selection::{Grid, Selection, Stretch};
 use crate::ops::{Op, OpKind};
 use crate::{Buffer, Result, signature};
@@ -25,6 +26,11 @@ pub unsafe trait Memory: Send + Sync + Sized + 'static {
 
     /// Called once for each selection of a plan. `repeats` tells whether a position comes twice.
     fn prepare(&self, selection: &Selection, repeats: bool) -> Result<Self::Prepared>;
+
+    /// The bytes that it holds for a selection, for reports.
+    fn prepared_bytes(&self, _prepared: &Self::Prepared) -> usize {
+        0
+    }
 
     /// Copies the selected entries of the field's source to `packed`, in order.
     ///
@@ -61,7 +67,7 @@ pub unsafe trait Memory: Send + Sync + Sized + 'static {
 pub struct Selected<'a, M: Memory> {
     /// The positions.
     pub selection: &'a Selection,
-    /// What [`Memory::prepare`] made of them.
+    /// What [`Memory::prepare`] made of this very selection.
     pub prepared: &'a M::Prepared,
     /// Which of the selection's entries.
     pub range: Range<usize>,
@@ -119,24 +125,19 @@ impl Field<'_> {
     /// If either slice is not one entry long.
     pub fn combine(&self, current: &mut [u8], incoming: &[u8]) {
         assert!(current.len() == self.entry_bytes && incoming.len() == self.entry_bytes);
-        let entry = |base| Listed { base, indices: None };
-        let (to, from) = (entry(current.as_mut_ptr()), entry(incoming.as_ptr().cast_mut()));
+        let buffers = Buffers { to: current.as_mut_ptr(), ..self.filled_from(incoming.as_ptr()) };
         // SAFETY: each slice is one entry, and they are distinct.
-        unsafe { self.apply(&Job::List { to, from, entries: 1 }) }
+        unsafe { self.kernel().run(&[Job::unpacking(Stretch::Grid(Grid::run(0, 1)), 0)], &buffers) }
     }
 
-    /// # Safety
-    ///
-    /// As for [`Kernel::run`].
     #[inline(always)]
-    pub(super) unsafe fn apply(&self, job: &Job) {
-        // SAFETY: the contract is the same.
-        unsafe {
-            match self.op {
-                None => Copying.run(job, self.entry_bytes),
-                Some((_, kernel)) => kernel.run(job, self.entry_bytes),
-            }
-        }
+    pub(super) fn filled_from(&self, from: *const u8) -> Buffers {
+        Buffers { to: self.target, from, entry_bytes: self.entry_bytes, packs: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn kernel(&self) -> &dyn Kernel {
+        self.op.map_or(&Copying, |(_, kernel)| kernel)
     }
 }
 

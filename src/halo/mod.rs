@@ -6,6 +6,7 @@ mod flow;
 mod group;
 mod header;
 mod host;
+mod jobs;
 mod kernels;
 mod link;
 pub mod memory;

@@ -14,7 +14,7 @@ use super::overlap::Coverage;
 use super::selection::Selection;
 use super::tuner::Tuner;
 use crate::error::{ensure, error};
-use crate::{Communicator, Error, Result};
+use crate::{Communicator, Result};
 
 const END_NAMES: [&str; 2] = ["`owned`", "`halo`"];
 
@@ -63,13 +63,8 @@ impl Layout {
         let mut selections = BTreeMap::new();
         for (peer, [owned, halo]) in positions {
             let finish = |end: usize, positions: Positions| {
-                let context = |cause: Error| {
-                    Error::new(
-                        cause.kind(),
-                        format_args!("in {} for rank {peer}, {cause}", END_NAMES[end]),
-                    )
-                };
-                positions.finish(lens[end]).map_err(context)
+                let context = format_args!("in {} for rank {peer}", END_NAMES[end]);
+                positions.finish(lens[end]).map_err(|cause| cause.within(context))
             };
             let pair = [finish(OWNED, owned)?, finish(HALO, halo)?];
             if pair.iter().any(|selection| selection.entries() > 0) {

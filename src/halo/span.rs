@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::boxes::{BoxGroup, BoxLayout, Decomposition};
+use super::boxes::{BoxGroup, BoxLayout, Decomposition, MAX_CELLS};
 use super::{Group, HaloImpl, Positions};
+use crate::error::ensure;
 use crate::{Communicator, Result};
 
 /// How many ghosts lie before and after a rank's cells, and whether the axis wraps round.
@@ -68,7 +69,15 @@ impl SpanHalo {
     /// # Ok::<(), ndhalo::Error>(())
     /// ```
     pub fn new(comm: &Communicator, global_len: usize, bounds: HaloBounds) -> Result<Self> {
-        comm.agree_on("`global_len` or `bounds`", &(global_len, bounds), Ok(()))?;
+        let check = || {
+            ensure!(
+                global_len <= MAX_CELLS,
+                InvalidArgument,
+                "`global_len` is {global_len}, which overflows; use at most {MAX_CELLS} cells"
+            );
+            Ok(())
+        };
+        comm.agree_on("`global_len` or `bounds`", &(global_len, bounds), check())?;
         Self::over(&Decomposition::with_grid(comm, &[global_len], &[comm.size()])?, bounds)
     }
 

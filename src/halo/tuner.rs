@@ -25,8 +25,12 @@ const WARM_UP_CALLS: usize = 2;
 
 const TRIAL_CALLS: usize = METHODS.len() * CALLS_PER_TRIAL;
 
-/// The trials are repeated after this many calls.
+/// The trials are repeated after this many calls, or sooner if the winner's time changes.
 const CALLS_PER_CYCLE: usize = 512;
+
+/// The time has changed if the fastest of this many calls is off by this factor.
+const CALLS_PER_WINDOW: usize = 8;
+const DRIFT: f32 = 1.35;
 
 /// The kinds of call that one plan keeps records for.
 const MAX_RECORDS: usize = 16;
@@ -34,21 +38,22 @@ const MAX_RECORDS: usize = 16;
 #[derive(Default)]
 pub(super) struct Tuner {
     records: Vec<Record>,
-    /// The latest call, if it is being timed.
-    timing: Option<Timing>,
-}
-
-struct Timing {
-    record: usize,
-    method: usize,
-    start: Instant,
+    /// The latest call's record, and its start.
+    latest: Option<(usize, Instant)>,
 }
 
 struct Record {
     kind: u64,
     calls: usize,
-    best: Method,
+    /// The calls since the latest trials began.
+    since_trials: usize,
+    /// The method on trial, if the latest call counts towards it.
+    counting: Option<usize>,
     fastest: [Times; METHODS.len()],
+    best: usize,
+    fastest_in_window: Duration,
+    /// Drift is ignored for this many calls after the trials. It grows while trials change nothing.
+    calm: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -64,80 +69,122 @@ const UNTIMED: [Times; METHODS.len()] =
 impl Tuner {
     /// The method for a call of this kind that starts `now`.
     pub(super) fn choose(&mut self, kind: u64, now: Instant) -> Method {
-        if let Some(Timing { record, method, start }) = self.timing.take() {
-            let period = &mut self.records[record].fastest[method].period;
-            *period = (*period).min(now - start);
+        if let Some((record, start)) = self.latest
+            && let Record { counting: Some(method), fastest, .. } = &mut self.records[record]
+        {
+            fastest[*method].period = fastest[*method].period.min(now - start);
         }
         let number =
             self.records.iter().position(|record| record.kind == kind).unwrap_or_else(|| {
                 self.records.truncate(MAX_RECORDS - 1);
-                self.records.push(Record { kind, calls: 0, best: METHODS[0], fastest: UNTIMED });
+                self.records.push(Record::new(kind));
                 self.records.len() - 1
             });
-        let record = &mut self.records[number];
-        let call = record.calls;
-        record.calls = (call + 1) % CALLS_PER_CYCLE;
-        if call < TRIAL_CALLS {
-            let method = call / CALLS_PER_TRIAL;
-            let counts = call % CALLS_PER_TRIAL >= WARM_UP_CALLS;
-            self.timing = counts.then_some(Timing { record: number, method, start: now });
-            return METHODS[method];
-        }
-        if call == TRIAL_CALLS {
-            record.best = winner(std::mem::replace(&mut record.fastest, UNTIMED));
-        }
-        record.best
+        self.latest = Some((number, now));
+        METHODS[self.records[number].next_method()]
     }
 
     /// Notes that the call has ended.
     pub(super) fn finish(&mut self, now: Instant) {
-        if let Some(Timing { record, method, start }) = self.timing {
-            let call = &mut self.records[record].fastest[method].call;
-            *call = (*call).min(now - start);
+        if let Some((record, start)) = self.latest {
+            let record = &mut self.records[record];
+            let fastest = match record.counting {
+                Some(method) => &mut record.fastest[method].call,
+                None => &mut record.fastest_in_window,
+            };
+            *fastest = (*fastest).min(now - start);
         }
+    }
+}
+
+impl Record {
+    fn new(kind: u64) -> Self {
+        Self {
+            kind,
+            calls: 0,
+            since_trials: 0,
+            counting: None,
+            fastest: UNTIMED,
+            best: 0,
+            fastest_in_window: Duration::MAX,
+            calm: CALLS_PER_WINDOW,
+        }
+    }
+
+    fn next_method(&mut self) -> usize {
+        if self.calls.is_multiple_of(CALLS_PER_WINDOW) {
+            let recent = std::mem::replace(&mut self.fastest_in_window, Duration::MAX);
+            let change = recent.div_duration_f32(self.fastest[self.best].call);
+            let has_drifted = self.since_trials > TRIAL_CALLS + self.calm
+                && !(1.0 / DRIFT..DRIFT).contains(&change);
+            if has_drifted || self.calls.is_multiple_of(CALLS_PER_CYCLE) {
+                (self.since_trials, self.fastest) = (0, UNTIMED);
+            }
+        }
+        let call = self.since_trials;
+        (self.calls, self.since_trials) = (self.calls + 1, call + 1);
+        let on_trial = (call < TRIAL_CALLS).then_some(call / CALLS_PER_TRIAL);
+        self.counting = on_trial.filter(|_| call % CALLS_PER_TRIAL >= WARM_UP_CALLS);
+        if call == TRIAL_CALLS {
+            let before = std::mem::replace(&mut self.best, winner(self.fastest));
+            self.calm = if before == self.best {
+                (2 * self.calm).min(CALLS_PER_CYCLE / 4)
+            } else {
+                CALLS_PER_WINDOW
+            };
+        }
+        on_trial.unwrap_or(self.best)
     }
 }
 
 /// A method also costs after its call: cells that a peer has read are slow to write again. So the
 /// whole period counts, unless the work between calls is long enough to drown that in noise.
-fn winner(times: [Times; METHODS.len()]) -> Method {
+fn winner(times: [Times; METHODS.len()]) -> usize {
     let by_period = times.iter().all(|times| times.period < times.call.saturating_mul(16));
     let cost = |&method: &usize| if by_period { times[method].period } else { times[method].call };
-    METHODS[(0..METHODS.len()).min_by_key(cost).unwrap_or(0)]
+    (0..METHODS.len()).min_by_key(cost).unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Runs a cycle in which a method takes the given microseconds in and after its call.
-    fn settled_choice(
-        tuner: &mut Tuner,
-        now: &mut Instant,
-        cost: impl Fn(Method) -> [u64; 2],
+    /// The method of the last of some calls, in which lending and streaming take the given
+    /// microseconds in and after the call.
+    fn last_choice(
+        (tuner, now): &mut (Tuner, Instant),
+        calls: usize,
+        lend: [u64; 2],
+        stream: [u64; 2],
     ) -> Method {
         let call = |_| {
             let method = tuner.choose(0, *now);
-            let [inside, after] = cost(method).map(Duration::from_micros);
+            let cost = match method {
+                Method::Lend => lend,
+                Method::Stream => stream,
+                Method::Whole => [stream[0] + 1, stream[1]],
+            };
+            let [inside, after] = cost.map(Duration::from_micros);
             tuner.finish(*now + inside);
             *now += inside + after;
             method
         };
-        (0..CALLS_PER_CYCLE).map(call).collect::<Vec<_>>()[CALLS_PER_CYCLE - 1]
+        (0..calls).map(call).collect::<Vec<_>>()[calls - 1]
     }
 
     #[test]
     fn the_choice_follows_the_measurements() {
-        let (mut tuner, mut now) = (Tuner::default(), Instant::now());
-        let mut choice = |lend, others| {
-            settled_choice(&mut tuner, &mut now, |method| match method {
-                Method::Lend => lend,
-                Method::Stream => others,
-                Method::Whole => [others[0] + 1, others[1]],
-            })
-        };
+        let mut state = (Tuner::default(), Instant::now());
+        let mut choice = |lend, stream| last_choice(&mut state, CALLS_PER_CYCLE, lend, stream);
         assert_eq!(choice([100, 50], [200, 50]), Method::Lend);
         assert_eq!(choice([100, 500], [200, 50]), Method::Stream, "the cost after the call counts");
         assert_eq!(choice([100, 90_000], [200, 80_000]), Method::Lend, "long gaps are noise");
+    }
+
+    #[test]
+    fn a_change_of_speed_brings_the_trials_forward() {
+        let mut state = (Tuner::default(), Instant::now());
+        assert_eq!(last_choice(&mut state, 40, [100, 50], [200, 50]), Method::Lend);
+        assert_eq!(last_choice(&mut state, 40, [600, 50], [300, 50]), Method::Stream);
     }
 }

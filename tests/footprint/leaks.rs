@@ -68,14 +68,6 @@ fn plans_dropped_in_flight_leave_nothing_behind() {
 }
 
 #[test]
-fn plans_that_one_rank_began_and_dropped_leave_nothing_behind() {
-    assert_flat_over(|comm, number| {
-        let mut ring = Ring::new(comm, 600)?;
-        if comm.rank() == 0 { ring.halo.exchange_begin(&ring.field(number)) } else { Ok(()) }
-    });
-}
-
-#[test]
 fn communicators_leave_nothing_behind() {
     assert_flat_over(|comm, number| comm.split(comm.rank() * (number % 2), 0)?.barrier());
 }

@@ -95,10 +95,14 @@ impl<'a> Stopwatch<'a> {
         }
         let mut idle = [0.0; ROUNDS];
         let mut busy = vec![[0.0; ROUNDS]; contenders.len()];
+        // A route inherits the caches of the one before it, so no route always follows the same one.
+        let (mut order, mut turns) =
+            (fastrand::Rng::with_seed(0), Vec::from_iter(0..contenders.len()));
         for round in 0..ROUNDS {
             idle[round] = self.round(field, &mut Idle, self.steps, None)?;
-            for (contender, times) in contenders.iter_mut().zip(&mut busy) {
-                times[round] = self.round(field, *contender, self.steps, None)?;
+            order.shuffle(&mut turns);
+            for &turn in &turns {
+                busy[turn][round] = self.round(field, contenders[turn], self.steps, None)?;
             }
         }
         let idle = percentile(&mut idle, 50);

@@ -16,7 +16,7 @@ use self::header::Contents;
 use self::replacement::Replacement;
 use super::{DistributedArray, dimension};
 use crate::error::ensure;
-use crate::{BoxBounds, Communicator, Error, Result, signature};
+use crate::{BoxBounds, Communicator, Result, signature};
 
 impl<T: NpyElement, D: Dimension> DistributedArray<T, D> {
     /// Writes the owned cells of all ranks to one `.npy` file, with zeros in any holes. The file is
@@ -143,15 +143,4 @@ fn text_of_first_rank(comm: &Communicator, own: &str) -> Result<String> {
     bytes.resize(len[0], 0);
     comm.broadcast(&mut bytes, 0)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-impl Error {
-    /// The same kind and rank, with `context` before the message.
-    fn within(self, context: impl std::fmt::Display) -> Self {
-        let text = self.to_string();
-        let Some((rank, (_, cause))) = self.rank().zip(text.split_once(": ")) else {
-            return Self::new(self.kind(), format_args!("{context}: {text}"));
-        };
-        Self::new(self.kind(), format_args!("{context}: {cause}")).on_rank(rank)
-    }
 }

@@ -13,7 +13,7 @@ use crate::{Communicator, Result, ops};
 pub const MAX_AXES: usize = 16;
 
 /// Coordinates past the ends of an axis must fit a signed number.
-pub(super) const MAX_CELLS: usize = isize::MAX as usize / 8;
+pub(crate) const MAX_CELLS: usize = isize::MAX as usize / 8;
 
 /// A global shape, divided into one box of cells a rank. A box may be empty. Clones are cheap.
 ///

@@ -25,6 +25,7 @@ pub use self::blocks::BoxGroup;
 pub(crate) use self::blocks::Strides;
 pub use self::bounds::{Boundary, BoxBounds, Side};
 use self::calls::{FieldList, Phase, Variant};
+pub(super) use self::decomposition::MAX_CELLS;
 pub use self::decomposition::{Decomposition, MAX_AXES};
 pub use self::fields::{Field, Fields, Walled};
 pub use self::in_flight::InFlight;
