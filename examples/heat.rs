@@ -42,7 +42,7 @@ fn simulate(comm: &Communicator) -> ndhalo::Result<()> {
         for region in &rim {
             diffuse(region, u.local(), next.owned_mut());
         }
-        std::mem::swap(&mut u, &mut next);
+        u.swap_cells(&mut next)?;
     }
 
     let Some(plate) = u.gather(0)? else { return Ok(()) };

@@ -10,9 +10,9 @@ use ndarray::{ArrayView, ArrayViewMut, Dimension, IntoDimension, Ix1, Slice};
 
 pub use self::algorithms::{Number, Sortable};
 pub use self::npy::NpyElement;
-use crate::error::ensure;
-use crate::halo::boxes::Strides;
+use crate::error::{ensure, error};
 use crate::halo::boxes::fields::RawField;
+use crate::halo::boxes::{BoxLayout, Strides};
 use crate::ops::Op;
 use crate::{
     BoxBounds, BoxHalo, Buffer, Communicator, Decomposition, Field, InFlight, Region, Result, Walls,
@@ -67,9 +67,24 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
         Self::with_halo(BoxHalo::over(decomposition, bounds)?)
     }
 
-    /// An array of zeros, of any element type, with this one's boxes and bounds. **Collective.**
+    /// An array of zeros, of any element type, with this one's boxes and bounds. Its wall values
+    /// are zero too. **Collective.**
     pub fn zeros_like<U: Pod>(&self) -> Result<DistributedArray<U, D>> {
         DistributedArray::with_halo(BoxHalo::join(self.comm(), [&self.halo])?)
+    }
+
+    /// Swaps the cells of two arrays with the same boxes and bounds, as between time steps. Unlike
+    /// `std::mem::swap`, it leaves each its own wall values.
+    pub fn swap_cells(&mut self, other: &mut Self) -> Result<()> {
+        if !self.halo.layout().suits(other.halo.layout()) {
+            let error = error!(
+                InvalidArgument,
+                "`other` has other boxes, widths or boundaries; make it with `zeros_like`"
+            );
+            return Err(error.on_rank(self.comm().rank()));
+        }
+        std::mem::swap(&mut self.storage.cells, &mut other.storage.cells);
+        Ok(())
     }
 
     fn with_halo(halo: BoxHalo) -> Result<Self> {
@@ -221,36 +236,45 @@ impl<T: Pod, D: Dimension> Storage<T, D> {
     }
 
     #[inline(always)]
-    fn as_raw_field(&mut self) -> RawField<'_, T> {
-        let first = self.cells.as_mut_ptr();
+    fn as_raw_field<'a>(&'a mut self, layout: Option<&'a BoxLayout>) -> RawField<'a, T> {
+        let (first, walls) = (self.cells.as_mut_ptr(), Some(&self.walls));
         RawField {
             first,
             shape: self.shape.slice(),
             strides: self.memory.as_slice(),
-            walls: Some(&self.walls),
+            walls,
+            layout,
         }
     }
 }
 
-macro_rules! container_field {
-    ($($container:ident $(.$storage:ident)?),*) => {$(
-        impl<T: Pod, D: Dimension> Field for &mut $container<T, D> {
-            type Element = T;
-            type Dim = D;
+impl<T: Pod, D: Dimension> Field for &mut Storage<T, D> {
+    type Element = T;
+    type Dim = D;
 
-            #[inline(always)]
-            fn raw(&mut self) -> RawField<'_, T> {
-                self$(.$storage)?.as_raw_field()
-            }
+    #[inline(always)]
+    fn raw(&mut self) -> RawField<'_, T> {
+        self.as_raw_field(None)
+    }
 
-            fn local_view(&mut self) -> ArrayViewMut<'_, T, D> {
-                self$(.$storage)?.view_mut()
-            }
-        }
-    )*};
+    fn local_view(&mut self) -> ArrayViewMut<'_, T, D> {
+        self.view_mut()
+    }
 }
 
-container_field!(Storage, DistributedArray.storage);
+impl<T: Pod, D: Dimension> Field for &mut DistributedArray<T, D> {
+    type Element = T;
+    type Dim = D;
+
+    #[inline(always)]
+    fn raw(&mut self) -> RawField<'_, T> {
+        self.storage.as_raw_field(Some(self.halo.layout()))
+    }
+
+    fn local_view(&mut self) -> ArrayViewMut<'_, T, D> {
+        self.local_mut()
+    }
+}
 
 impl<T: Pod + std::fmt::Debug, D: Dimension> std::fmt::Debug for DistributedArray<T, D> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -137,6 +137,16 @@ impl Communicator {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// Checks that the two `arguments` are on this one communicator.
+    pub(crate) fn check_same(&self, other: &Self, arguments: &str) -> Result<()> {
+        ensure!(
+            self.is(other),
+            InvalidArgument,
+            "{arguments} are on different communicators; build them on one"
+        );
+        Ok(())
+    }
+
     /// Our ranks that are on this one's node, in order.
     pub(crate) fn ranks_on_node(&self) -> Vec<usize> {
         let node = self.runtime().node();

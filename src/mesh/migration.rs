@@ -58,15 +58,11 @@ impl Migration {
     /// ids. **Collective.**
     pub fn between(from: &IndexMap, to: &IndexMap) -> Result<Self> {
         let comm = from.comm();
-        let check = || {
-            ensure!(
-                to.comm().is(comm),
-                InvalidArgument,
-                "`from` and `to` are on different communicators; build both on one"
-            );
-            Ok(())
-        };
-        comm.agree_on("the index maps", &[from.0.id, to.0.id], check())?;
+        comm.agree_on(
+            "the index maps",
+            &[from.0.id, to.0.id],
+            comm.check_same(to.comm(), "`from` and `to`"),
+        )?;
         let owned = &from.ids()[..from.owned_len()];
         let migration = Self::by_id(comm, owned, &to.ids()[..to.owned_len()])?;
 

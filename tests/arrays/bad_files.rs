@@ -101,7 +101,7 @@ fn a_path_that_leads_to_no_file() {
         assert_unreadable(&mut u, &folder.path("missing.npy"), System, "No such file");
         assert_unreadable(&mut u, &folder.path("folder"), InvalidArgument, "no regular file");
         for (name, kind, cause) in [
-            ("missing/u.npy", System, "No such file"),
+            ("missing/u.npy", System, "folder is missing"),
             ("folder", InvalidArgument, "no regular file"),
             ("loop", InvalidArgument, "links"),
         ] {

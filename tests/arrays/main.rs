@@ -9,6 +9,7 @@ mod bad_input;
 mod cartesian;
 mod cases;
 mod decompositions;
+mod double_buffers;
 mod fields;
 mod files;
 mod memory;

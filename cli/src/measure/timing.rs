@@ -95,14 +95,19 @@ impl<'a> Stopwatch<'a> {
         }
         let mut idle = [0.0; ROUNDS];
         let mut busy = vec![[0.0; ROUNDS]; contenders.len()];
-        // A route inherits the caches of the one before it, so no route always follows the same one.
+        // A route inherits the caches of the one before it. So none always follows the same one, and
+        // each refills them before its clock starts.
         let (mut order, mut turns) =
             (fastrand::Rng::with_seed(0), Vec::from_iter(0..contenders.len()));
+        let mut warm_round = |contender: &mut dyn Contender| {
+            self.round(field, contender, self.steps.min(WARM_UP_STEPS), None)?;
+            self.round(field, contender, self.steps, None)
+        };
         for round in 0..ROUNDS {
-            idle[round] = self.round(field, &mut Idle, self.steps, None)?;
+            idle[round] = warm_round(&mut Idle)?;
             order.shuffle(&mut turns);
             for &turn in &turns {
-                busy[turn][round] = self.round(field, contenders[turn], self.steps, None)?;
+                busy[turn][round] = warm_round(contenders[turn])?;
             }
         }
         let idle = percentile(&mut idle, 50);

@@ -54,7 +54,7 @@ impl<T: Pod + Send + Sync, D: Dimension> DistributedArray<T, D> {
             };
             self.fold_own(&terms, &ops::Plus)
         });
-        let arguments = other.decomposition().id();
+        let arguments = other.halo.id();
         Ok(self.combine("`dot`", arguments, own, &ops::Plus)?.unwrap_or_else(T::zero))
     }
 

@@ -57,7 +57,7 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
         own: Result<Option<R>>,
         op: &impl Op<R>,
     ) -> Result<Option<R>> {
-        let claim = signature::digest(&(call, self.decomposition().id(), arguments));
+        let claim = signature::digest(&(call, self.halo.id(), arguments));
         let (value, state) = match own {
             Ok(Some(value)) => (value, FULL),
             Ok(None) => (R::zeroed(), EMPTY),

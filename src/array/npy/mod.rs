@@ -16,7 +16,7 @@ use self::header::Contents;
 use self::replacement::Replacement;
 use super::{DistributedArray, dimension};
 use crate::error::ensure;
-use crate::{BoxBounds, Communicator, Result, signature};
+use crate::{BoxBounds, Communicator, Result};
 
 impl<T: NpyElement, D: Dimension> DistributedArray<T, D> {
     /// Writes the owned cells of all ranks to one `.npy` file, with zeros in any holes. The file is
@@ -89,8 +89,7 @@ impl<T: NpyElement, D: Dimension> DistributedArray<T, D> {
     }
 
     fn agree_on_array(&self) -> Result<()> {
-        let array = (self.decomposition().id(), signature::element::<T>());
-        self.comm().agree_on("the array", &array, Ok(())).map(drop)
+        self.comm().agree_on("the array", &self.halo.id(), Ok(())).map(drop)
     }
 
     fn open(comm: &Communicator, path: &Path) -> Result<(File, Contents)> {
@@ -122,7 +121,8 @@ fn on_file<R>(
     work: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
     let own = format!("{verb} {path:?}");
-    let first = text_of_first_rank(comm, &own)?;
+    let explained = |cause: crate::Error| cause.within(format_args!("cannot {own}"));
+    let first = text_of_first_rank(comm, &own).map_err(explained)?;
     let check = || {
         ensure!(
             own == first,
@@ -132,7 +132,7 @@ fn on_file<R>(
         Ok(())
     };
     comm.agree(check())?;
-    work().map_err(|cause| cause.within(format_args!("cannot {own}")))
+    work().map_err(explained)
 }
 
 /// Collective.

@@ -71,7 +71,14 @@ impl Draft {
                 File::options().write(true).open(target)?;
                 Some(old.permissions())
             }
-            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                ensure!(
+                    folder_of(target).is_dir(),
+                    System,
+                    "its folder is missing; create that first"
+                );
+                None
+            }
             Err(cause) => return Err(cause.into()),
         };
         let mut options = File::options();

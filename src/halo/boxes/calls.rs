@@ -16,8 +16,9 @@ use crate::halo::engine::Engine;
 use crate::halo::memory::{Field, Host};
 use crate::ops::{Op, Second};
 
-/// A plan forgets the strides that it has compiled for when it has met this many kinds.
-const MAX_VARIANTS: usize = 256;
+/// A plan forgets the strides that it has compiled for when it has met this many kinds, beyond two
+/// for each layout.
+pub(super) const MAX_VARIANTS: usize = 256;
 
 /// A layout, compiled for arrays of some strides. The engine numbers its parts alike.
 pub(super) struct Variant {
@@ -69,6 +70,11 @@ impl Listing<'_> {
             "array {number} of `fields` has the shape {:?}; pass one of the local shape {:?}, which includes the ghosts",
             array.shape,
             layout.local_shape
+        );
+        ensure!(
+            array.layout.is_none_or(|own| own.digest == layout.digest || own.suits(layout)),
+            InvalidArgument,
+            "array {number} of `fields` has other boxes, widths or boundaries than the plan; pass the arrays in the order that their halos were joined"
         );
         layout.check_walls(array.walls)?;
         let fits = |variant: &Variant| {
@@ -178,7 +184,7 @@ impl BoxHalo {
     #[inline(always)]
     fn list(&mut self, each: impl FnOnce(&mut Listing<'_>) -> Result<()>) -> Result<()> {
         let Self { engine, layouts, variants, fields: FieldList(fields) } = self;
-        if variants.len() > layouts.len() + MAX_VARIANTS {
+        if variants.len() > 3 * layouts.len() + MAX_VARIANTS {
             variants.truncate(layouts.len());
             engine.forget_variants();
         }

@@ -126,7 +126,7 @@ impl Decomposition {
     }
 
     /// The same boxes with one more cell at the end of `axis`: the faces or nodes of these cells.
-    /// **Collective.**
+    /// A periodic axis has as many faces as cells, and needs no staggering. **Collective.**
     pub fn staggered(&self, axis: usize) -> Result<Self> {
         let (comm, mut shape) = (self.comm(), self.shape().to_vec());
         let check = || {

@@ -15,6 +15,8 @@ pub struct RawField<'a, T> {
     pub(crate) shape: &'a [usize],
     pub(crate) strides: &'a [isize],
     pub(crate) walls: Option<&'a Walls<'a, T>>,
+    /// A container's own layout, when it is passed to another plan.
+    pub(crate) layout: Option<&'a BoxLayout>,
 }
 
 /// Something done to each array of a call, in order.
@@ -93,7 +95,7 @@ macro_rules! ndarray_field {
             fn raw(&mut self) -> RawField<'_, T> {
                 // The pointer comes first: taking it gives a shared array its own copy.
                 let first = self.as_mut_ptr();
-                RawField { first, shape: self.shape(), strides: self.strides(), walls: None }
+                RawField { first, shape: self.shape(), strides: self.strides(), walls: None, layout: None }
             }
 
             fn local_view(&mut self) -> ArrayViewMut<'_, T, D> {

@@ -65,6 +65,14 @@ impl BoxLayout {
         })
     }
 
+    /// Whether an array of one layout can be exchanged by the other's plan.
+    pub(crate) fn suits(&self, other: &Self) -> bool {
+        let of_axis = |axis: &AxisBounds| (axis.width, axis.boundary);
+        self.decomposition.shape() == other.decomposition.shape()
+            && self.decomposition.owned_ranges() == other.decomposition.owned_ranges()
+            && self.axes.iter().map(of_axis).eq(other.axes.iter().map(of_axis))
+    }
+
     /// The owned cells, in local indices.
     pub(crate) fn owned_in_local(&self, axis: usize) -> Range<usize> {
         let [prev, next] = self.axes[axis].width;

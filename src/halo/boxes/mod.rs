@@ -94,12 +94,9 @@ impl BoxHalo {
         let digests = layouts.iter().map(|layout| layout.digest).collect_vec();
         let check = || {
             ensure!(!layouts.is_empty(), InvalidArgument, "`halos` is empty; join at least one");
-            ensure!(
-                layouts.iter().all(|layout| layout.decomposition.comm().is(comm)),
-                InvalidArgument,
-                "one of `halos` was built on another communicator; build them all on `comm`"
-            );
-            Ok(())
+            layouts.iter().try_for_each(|layout| {
+                comm.check_same(layout.decomposition.comm(), "`comm` and `halos`")
+            })
         };
         comm.agree_on("`halos`", &digests, check())?;
         Self::build(comm, layouts)
@@ -196,6 +193,11 @@ impl BoxHalo {
     /// The bytes of indices and message buffers that the plan holds at present.
     pub fn memory_bytes(&self) -> usize {
         self.engine.memory_bytes()
+    }
+
+    /// The same on all ranks, and on no other plan.
+    pub(crate) fn id(&self) -> u64 {
+        self.engine.id
     }
 
     pub(crate) fn layout(&self) -> &BoxLayout {

@@ -9,6 +9,7 @@ use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use super::Decomposition;
 use super::blocks::{Block, Blocks, Strides};
+use super::calls::MAX_VARIANTS;
 use super::trace::Image;
 use crate::Result;
 use crate::error::ensure;
@@ -40,7 +41,7 @@ pub struct Redistribution {
     engine: Engine<Host>,
     decompositions: [Decomposition; 2],
     blocks: [Vec<Block>; 2],
-    /// The engine's parts: for contiguous arrays, and for the latest other strides.
+    /// The engine's parts: for contiguous arrays, then for the other strides met since.
     variants: Vec<[Strides; 2]>,
 }
 
@@ -49,11 +50,7 @@ impl Redistribution {
     pub fn new(from: &Decomposition, to: &Decomposition) -> Result<Self> {
         let comm = from.comm();
         let check = || {
-            ensure!(
-                to.comm().is(comm),
-                InvalidArgument,
-                "`from` and `to` are on different communicators; build both on one"
-            );
+            comm.check_same(to.comm(), "`from` and `to`")?;
             ensure!(
                 from.shape() == to.shape(),
                 InvalidArgument,
@@ -119,11 +116,13 @@ impl Redistribution {
             return Ok(part);
         }
         let memory = arrays.map(|(shape, strides)| Strides::of(shape, strides));
-        self.variants.truncate(1);
-        self.engine.forget_variants();
+        if self.variants.len() > MAX_VARIANTS {
+            self.variants.truncate(1);
+            self.engine.forget_variants();
+        }
         self.engine.add_variant(0, compile(&self.decompositions[0], &self.blocks, &memory)?)?;
         self.variants.push(memory);
-        Ok(1)
+        Ok(self.variants.len() - 1)
     }
 }
 

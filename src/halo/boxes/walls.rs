@@ -186,14 +186,20 @@ impl BoxLayout {
             "`bounds` has a sign-flipped mirror, but {element} has no sign; use a signed integer, a float or a complex number"
         );
         for &(axis, side, _) in walls.map_or(&[][..], |walls| &walls.values) {
-            let kind = self.axes.get(axis).map(|bounds| bounds.boundary[side as usize]);
+            let axes = self.axes.len();
             ensure!(
-                kind.is_some_and(Boundary::takes_value),
+                axis < axes,
+                InvalidArgument,
+                "the walls give a value to axis {axis}, but the array has {axes}; count axes from zero"
+            );
+            let kind = self.axes[axis].boundary[side as usize];
+            ensure!(
+                kind.takes_value(),
                 InvalidArgument,
                 "the walls give a value to side {side:?} of axis {axis}, which is no constant, edge or mirror; set that boundary in `bounds`"
             );
             ensure!(
-                kind == Some(Boundary::Constant) || sum(zero, zero).is_some(),
+                kind == Boundary::Constant || sum(zero, zero).is_some(),
                 InvalidArgument,
                 "the walls give an offset to side {side:?} of axis {axis}, but {element} is no number; use an integer, a float or a complex number"
             );
