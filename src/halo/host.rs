@@ -26,6 +26,8 @@ pub struct Host {
 /// What [`Host`] keeps for a selection.
 pub struct Prepared {
     repeats: bool,
+    /// From this size of entry on, the whole selection goes to the pool.
+    parallel_entry: usize,
     /// For the whole selection, in any order.
     fused: Box<[Job]>,
     /// The same in order, if that matters and differs.
@@ -48,7 +50,6 @@ impl Host {
     }
 
     /// Into how many parallel parts a range of entries is divided.
-    #[inline(always)]
     fn parts(&self, selection: &Selection, range: &Range<usize>, buffers: &Buffers) -> usize {
         if self.threads == 1 {
             return 1;
@@ -63,9 +64,9 @@ impl Host {
 
     /// Whether these entries are a whole selection that one thread handles: the usual case.
     #[inline(always)]
-    fn is_simple(&self, entries: &Selected<'_, Self>, buffers: &Buffers) -> bool {
+    fn is_simple(entries: &Selected<'_, Self>, buffers: &Buffers) -> bool {
         entries.range.len() == entries.selection.entries()
-            && self.parts(entries.selection, &entries.range, buffers) == 1
+            && buffers.entry_bytes < entries.prepared.parallel_entry
     }
 
     fn in_parts(&self, range: Range<usize>, parts: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
@@ -172,8 +173,17 @@ unsafe impl Memory for Host {
         let ordered = jobs::unpacking(selection);
         let fused = jobs::fused(&ordered);
         let ordered = (repeats && fused.len() < ordered.len()).then(|| ordered.into());
+        let entries = selection.entries();
+        let parallel_entry = match self.threads {
+            1 => usize::MAX,
+            _ => self
+                .parallel_from
+                .saturating_sub(selection.footprint(entries, 0))
+                .div_ceil(entries.max(1)),
+        };
         Ok(Prepared {
             repeats,
+            parallel_entry,
             fused,
             ordered,
             carrying: OnceLock::new(),
@@ -195,7 +205,7 @@ unsafe impl Memory for Host {
             Buffers { to, from: field.source, entry_bytes: field.entry_bytes, packs: true };
         // SAFETY: by this function's contract.
         unsafe {
-            if self.is_simple(&entries, &buffers) {
+            if Self::is_simple(&entries, &buffers) {
                 Copying.run(&entries.prepared.fused, &buffers);
             } else {
                 self.run_range(&Copying, entries, &buffers);
@@ -209,7 +219,7 @@ unsafe impl Memory for Host {
         let Prepared { fused, ordered, .. } = entries.prepared;
         // SAFETY: by this function's contract.
         unsafe {
-            if self.is_simple(&entries, &buffers) {
+            if Self::is_simple(&entries, &buffers) {
                 field.kernel().run(ordered.as_ref().unwrap_or(fused), &buffers);
             } else {
                 self.run_range(field.kernel(), entries, &buffers);
@@ -225,13 +235,13 @@ unsafe impl Memory for Host {
         let (buffers, repeats) = (field.filled_from(field.source), to.prepared.repeats);
         // SAFETY: by this function's contract; without repeats, parts share no position.
         let run = |jobs: &[Job]| unsafe { field.kernel().run(jobs, &buffers) };
-        let parts = if repeats { 1 } else { self.parts(to.selection, &to.range, &buffers) };
-        if parts == 1 && to.range.len() == to.selection.entries() {
+        if Self::is_simple(&to, &buffers) || (repeats && to.range.len() == to.selection.entries()) {
             run(to.prepared.carrying.get_or_init(|| {
                 let ordered: Vec<Job> = jobs::carrying(from, to.selection, to.range).collect();
                 if repeats { ordered.into() } else { jobs::fused(&ordered) }
             }));
         } else {
+            let parts = if repeats { 1 } else { self.parts(to.selection, &to.range, &buffers) };
             self.in_parts(to.range, parts, &|part| {
                 jobs::carrying(from, to.selection, part).for_each(|job| run(&[job]))
             });
