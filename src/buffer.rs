@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
@@ -23,9 +24,13 @@ const ALIGNMENT: usize = 128;
 pub struct Buffer<T> {
     start: NonNull<T>,
     len: usize,
-    _backing: Backing,
+    backing: Allocation,
     _values: PhantomData<T>,
 }
+
+/// Keeps a [`Buffer`]'s memory from being freed, for views of it that another language holds.
+#[derive(Clone)]
+pub struct Allocation(#[expect(dead_code, reason = "held to be freed")] Option<Arc<Backing>>);
 
 enum Backing {
     Heap(#[expect(dead_code, reason = "held to be freed")] Vec<u8>),
@@ -68,11 +73,16 @@ impl<T: Pod> Buffer<T> {
         };
         let start = base.map_addr(|address| address.next_multiple_of(alignment));
         let start = NonNull::new(start.cast()).ok_or_else(refused)?;
-        Ok(Self { start, len, _backing: backing, _values: PhantomData })
+        Ok(Self { start, len, backing: Allocation(Some(Arc::new(backing))), _values: PhantomData })
     }
 }
 
 impl<T> Buffer<T> {
+    /// A hold on the memory, which stays valid until both it and the buffer have been dropped.
+    pub fn allocation(&self) -> Allocation {
+        self.backing.clone()
+    }
+
     /// The values, without forming a reference that a transfer in flight would contradict.
     pub(crate) fn as_raw(&self) -> *mut [T] {
         std::ptr::slice_from_raw_parts_mut(self.start.as_ptr(), self.len)
@@ -81,8 +91,7 @@ impl<T> Buffer<T> {
 
 impl<T: Zeroable> Default for Buffer<T> {
     fn default() -> Self {
-        let backing = Backing::Heap(Vec::new());
-        Self { start: NonNull::dangling(), len: 0, _backing: backing, _values: PhantomData }
+        Self { start: NonNull::dangling(), len: 0, backing: Allocation(None), _values: PhantomData }
     }
 }
 

@@ -50,6 +50,12 @@ pub use crate::mesh::{
 };
 pub use crate::settings::Settings;
 
+/// For bindings to other languages: arrays that they allocated, and memory that they view.
+pub mod foreign {
+    pub use crate::buffer::Allocation;
+    pub use crate::halo::boxes::fields::{Dynamic, DynamicFields, Pass, RawField};
+}
+
 /// The examples of the README and the manual, as tests.
 #[cfg(doctest)]
 mod manual {

@@ -10,6 +10,12 @@ pub trait Op<T>: Sync {
     /// Which op this is, so that ranks can check that they use the same one.
     const KIND: OpKind = OpKind::Custom;
 
+    /// [`KIND`](Self::KIND), unless the op is chosen at run time.
+    #[inline(always)]
+    fn kind(&self) -> OpKind {
+        Self::KIND
+    }
+
     /// The value to keep.
     fn combine(&self, current: T, incoming: T) -> T;
 }

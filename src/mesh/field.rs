@@ -8,6 +8,7 @@ use bytemuck::Pod;
 
 use super::transform::Transform;
 use super::{IndexMap, Migration};
+use crate::buffer::Allocation;
 use crate::error::ensure;
 use crate::ops::Op;
 use crate::{Buffer, Entries, Result, UnstructuredHalo, signature};
@@ -142,6 +143,11 @@ impl<T: Pod> MeshField<T> {
         &mut self.values[..self.map.owned_len() * self.per_entry]
     }
 
+    /// A hold on the memory of [`local`](Self::local).
+    pub fn allocation(&self) -> Allocation {
+        self.values.allocation()
+    }
+
     /// Fills all ghosts. **Collective** among neighbours.
     #[inline]
     pub fn exchange(&mut self) -> Result<()> {
@@ -189,6 +195,11 @@ impl<T: Pod> MeshField<T> {
     ) -> Result<FieldInFlight<'_, T, impl FnOnce(&mut Self) -> Result<()> + use<T, O>>> {
         self.with_images_undone(|halo, entries| halo.reduce_begin(entries))?;
         Ok(FieldInFlight { field: self, finish: |field: &mut Self| field.reduce_finalize(op) })
+    }
+
+    /// Keeps a call in flight moving, without waiting. Tells whether all messages have arrived.
+    pub fn progress(&mut self) -> Result<bool> {
+        self.halo.progress()
     }
 
     /// Ends an exchange whose [`FieldInFlight`] was dropped.
@@ -267,7 +278,7 @@ impl<T: Pod, F: FnOnce(&mut MeshField<T>) -> Result<()>> FieldInFlight<'_, T, F>
 
     /// Keeps messages moving, without waiting. Tells whether all have arrived.
     pub fn progress(&mut self) -> Result<bool> {
-        self.field.halo.progress()
+        self.field.progress()
     }
 
     /// Waits until the neighbours have begun, and completes the call.

@@ -6,6 +6,7 @@ use super::field::{Transforms, checked_transforms};
 use super::lists::check_items;
 use super::transform::Transform;
 use super::{IndexMap, Migration};
+use crate::error::ensure;
 use crate::halo::Direction;
 use crate::{Result, signature};
 
@@ -28,6 +29,7 @@ use crate::{Result, signature};
 pub struct RaggedField<T> {
     map: IndexMap,
     lists: Vec<Vec<T>>,
+    per_item: usize,
     channel: u64,
     transforms: Transforms<T>,
 }
@@ -35,14 +37,28 @@ pub struct RaggedField<T> {
 impl<T: Pod> RaggedField<T> {
     /// A field of empty lists. **Collective.**
     pub fn new(map: &IndexMap) -> Result<Self> {
+        Self::with_items_of(map, 1)
+    }
+
+    /// A field of empty lists, in which `per_item` consecutive values make one item. **Collective.**
+    pub fn with_items_of(map: &IndexMap, per_item: usize) -> Result<Self> {
+        let check = || {
+            ensure!(
+                per_item > 0,
+                InvalidArgument,
+                "`per_item` is zero; use at least one value an item"
+            );
+            check_items::<T>()
+        };
         let ((), channel) = map.comm().agree_on(
-            "the index map or the element type",
-            &(map.0.id, signature::element::<T>()),
-            check_items::<T>(),
+            "the index map, the element type or the values an item",
+            &(map.0.id, signature::element::<T>(), per_item),
+            check(),
         )?;
         Ok(Self {
             map: map.clone(),
             lists: vec![Vec::new(); map.local_len()],
+            per_item,
             channel,
             transforms: Vec::new(),
         })
@@ -53,7 +69,7 @@ impl<T: Pod> RaggedField<T> {
         &mut self,
         transforms: impl IntoIterator<Item = impl Transform<T> + 'static>,
     ) -> Result<()> {
-        self.transforms = checked_transforms(&self.map, 1, transforms)?;
+        self.transforms = checked_transforms(&self.map, self.per_item, transforms)?;
         Ok(())
     }
 
@@ -113,14 +129,18 @@ impl<T: Pod> RaggedField<T> {
         let mut lists = Migration::between(&self.map, map)?
             .move_lists(self.map.owned_len(), |entry| &self.lists[entry])?;
         lists.resize(map.local_len(), Vec::new());
-        Ok(Self { lists, transforms: self.transforms.clone(), ..Self::new(map)? })
+        Ok(Self {
+            lists,
+            transforms: self.transforms.clone(),
+            ..Self::with_items_of(map, self.per_item)?
+        })
     }
 
     fn transform_images(&mut self, backwards: bool) {
         for &(local, crossings) in &self.map.0.images {
             let crossings = if backwards { crossings.reversed() } else { crossings };
             self.lists[local]
-                .chunks_mut(1)
+                .chunks_exact_mut(self.per_item)
                 .for_each(|item| crossings.carry(item, self.transforms.iter().map(|own| &**own)));
         }
     }

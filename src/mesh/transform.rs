@@ -66,6 +66,21 @@ impl Isometry {
         Self { shift: [0, 1, 2].map(|i| centre[i] - turned[i]), ..turn }
     }
 
+    /// Multiplies points by `rotation`, whose rows are given, and then moves them by `shift`. `None`
+    /// unless the numbers are finite and the matrix keeps lengths, to within rounding in a file.
+    pub fn new(rotation: [[f64; 3]; 3], shift: [f64; 3]) -> Option<Self> {
+        let dot = |i: usize, j: usize| (0..3).map(|k| rotation[i][k] * rotation[j][k]).sum::<f64>();
+        let keeps_lengths =
+            (0..3).all(|i| (0..3).all(|j| (dot(i, j) - f64::from(i == j)).abs() < 1e-6));
+        (keeps_lengths && shift.iter().all(|part| part.is_finite()))
+            .then_some(Self { rotation, shift })
+    }
+
+    /// The rows of the rotation, and the shift.
+    pub const fn parts(&self) -> ([[f64; 3]; 3], [f64; 3]) {
+        (self.rotation, self.shift)
+    }
+
     /// The rotation alone: what velocities, forces and other vectors undergo.
     #[must_use]
     pub const fn for_vectors(self) -> Self {

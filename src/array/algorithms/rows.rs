@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use ndarray::Dimension;
+use ndarray::{Dimension, Ix1, IxDyn};
 
 use crate::error::ensure;
 use crate::halo::vectorized;
@@ -176,7 +176,24 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
     }
 }
 
-impl<T: Pod> crate::DistributedVector<T> {
+/// The dimensions that a vector may have: `Ix1`, or `IxDyn` with one axis.
+pub trait OneAxis: Dimension {}
+
+impl OneAxis for Ix1 {}
+impl OneAxis for IxDyn {}
+
+impl<T: Pod, D: OneAxis> DistributedArray<T, D> {
+    /// All ranks have the same shape, so they agree without a vote.
+    pub(super) fn check_one_axis(&self, call: &str) -> Result<()> {
+        let shape = self.shape();
+        ensure!(
+            shape.len() == 1,
+            InvalidArgument,
+            "{call} is for vectors, but this array has the shape {shape:?}; use one with one axis"
+        );
+        Ok(())
+    }
+
     /// A vector's owned cells are one row.
     pub(super) fn owned_row_mut(&mut self) -> &mut [T] {
         &mut self.storage.cells[self.halo.layout().owned_in_local(0)]

@@ -4,15 +4,15 @@ use bytemuck::{Pod, bytes_of};
 use itertools::Itertools;
 
 use super::pieces::Workers;
-use super::rows::with_vectors;
+use super::rows::{OneAxis, with_vectors};
 use super::share::{Placed, join};
 use crate::ops::Op;
-use crate::{Communicator, DistributedVector, Result};
+use crate::{Communicator, DistributedArray, Result};
 
 /// How many times further each round of the scan over ranks reaches.
 const RADIX: usize = 4;
 
-impl<T: Pod + Send + Sync> DistributedVector<T> {
+impl<T: Pod + Send + Sync, D: OneAxis> DistributedArray<T, D> {
     /// Replaces each cell with the combination of all cells up to it, itself included. Holes are
     /// skipped. `op` must be associative, and need not be commutative. **Collective.**
     ///
@@ -42,6 +42,7 @@ impl<T: Pod + Send + Sync> DistributedVector<T> {
     /// Scans each piece on its own, and then puts in front of it all that comes before. The scan is
     /// exclusive if it has an `initial` value.
     fn scan<O: Op<T>>(&mut self, call: &str, initial: Option<T>, op: &O) -> Result<()> {
+        self.check_one_axis(call)?;
         let (comm, owned) = (self.comm().clone(), self.owned_ranges()[0].clone());
         let (len, is_exclusive) = (self.shape()[0], initial.is_some());
         // The first start, the last start, and whether they rise in between.
@@ -49,7 +50,7 @@ impl<T: Pod + Send + Sync> DistributedVector<T> {
         let rising = |[first, last, a]: [usize; 3], [next, end, b]: [usize; 3]| {
             [first, end, a & b & usize::from(last < next)]
         };
-        let arguments = (O::KIND as u8, initial.as_ref().map(bytes_of));
+        let arguments = (op.kind() as u8, initial.as_ref().map(bytes_of));
         let Some([_, _, rises]) = self.combine(call, arguments, Ok(starts), &rising)? else {
             return Ok(());
         };

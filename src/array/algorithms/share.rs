@@ -36,6 +36,10 @@ struct Joining<'a, O>(&'a O);
 impl<T: Pod, O: Op<T>> Op<Share<T>> for Joining<'_, O> {
     const KIND: OpKind = O::KIND;
 
+    fn kind(&self) -> OpKind {
+        self.0.kind()
+    }
+
     fn combine(&self, lower: Share<T>, upper: Share<T>) -> Share<T> {
         match (lower.state, upper.state) {
             _ if { lower.claim } != { upper.claim } => Share { state: REFUSED, ..lower },

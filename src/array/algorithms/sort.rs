@@ -8,11 +8,12 @@ use rayon::slice::ParallelSliceMut;
 
 use super::number::Sortable;
 use super::pieces::Workers;
+use super::rows::OneAxis;
 use super::splitters::cuts;
 use crate::error::error;
-use crate::{DistributedVector, Result, ops};
+use crate::{DistributedArray, Result, ops};
 
-impl<T: Pod + Send + Sync> DistributedVector<T> {
+impl<T: Pod + Send + Sync, D: OneAxis> DistributedArray<T, D> {
     /// Sorts the cells in rising order; `-0.0` comes before `0.0`, and NaNs come last. Every rank
     /// keeps its box, and holes are skipped. **Collective.**
     pub fn sort(&mut self) -> Result<()>
@@ -48,6 +49,7 @@ impl<T: Pod + Send + Sync> DistributedVector<T> {
         compare: impl Fn(&T, &T) -> Ordering + Sync,
         sort_block: impl FnOnce(Workers<'_>, &mut [T]),
     ) -> Result<()> {
+        self.check_one_axis(call)?;
         let (comm, owned) = (self.comm().clone(), self.owned_ranges()[0].clone());
         let holds_cells = (!owned.is_empty()).then_some(1usize);
         let holders = self.combine(call, (), Ok(holds_cells), &ops::Plus)?;

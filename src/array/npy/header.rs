@@ -46,9 +46,7 @@ impl Contents {
 
     /// Opens a file that holds one whole array of `T`.
     pub(super) fn open<T: NpyElement>(path: &Path) -> Result<(File, Self)> {
-        // Before opening, which would wait on a pipe.
-        ensure!(path.metadata()?.is_file(), InvalidArgument, "it is no regular file; name one");
-        let file = File::open(path)?;
+        let file = open_regular(path)?;
         let (header, header_bytes) = read_header(&file)?;
         let contents = Self {
             foreign_byte_order: check_element::<T>(&header)?,
@@ -88,6 +86,23 @@ impl Contents {
         );
         Ok(())
     }
+}
+
+fn open_regular(path: &Path) -> Result<File> {
+    // Before opening, which would wait on a pipe.
+    ensure!(path.metadata()?.is_file(), InvalidArgument, "it is no regular file; name one");
+    Ok(File::open(path)?)
+}
+
+/// NumPy's name for a file's element type, without the byte order.
+pub(super) fn type_code_of(path: &Path) -> Result<String> {
+    Ok(split_descriptor(&read_header(&open_regular(path)?)?.0).1.to_owned())
+}
+
+/// The whole descriptor, and the part after its byte order.
+fn split_descriptor(header: &Header) -> (&str, &str) {
+    let descriptor = header.type_descriptor.as_string().map_or("", String::as_str);
+    (descriptor, descriptor.strip_prefix(['<', '>', '|', '=']).unwrap_or(descriptor))
 }
 
 /// At most `len` bytes; fewer where the file ends.
@@ -140,8 +155,7 @@ fn read_header(file: &File) -> Result<(Header, u64)> {
 
 /// Tells whether the cells are in the other byte order.
 fn check_element<T: NpyElement>(header: &Header) -> Result<bool> {
-    let descriptor = header.type_descriptor.as_string().map_or("", String::as_str);
-    let code = descriptor.strip_prefix(['<', '>', '|', '=']).unwrap_or(descriptor);
+    let (descriptor, code) = split_descriptor(header);
     ensure!(
         code == type_code::<T>(),
         InvalidArgument,

@@ -113,6 +113,18 @@ impl<T: NpyElement, D: Dimension> DistributedArray<T, D> {
     }
 }
 
+impl Communicator {
+    /// NumPy's name for the element type of a `.npy` file, without the byte order: `f8`.
+    /// **Collective.**
+    pub fn npy_type_code(&self, path: impl AsRef<Path>) -> Result<String> {
+        let path = path.as_ref();
+        on_file(self, "read", path, || {
+            let code = header::type_code_of(path);
+            self.agree_on("the file's header", &code.clone().ok(), code).map(|(code, _)| code)
+        })
+    }
+}
+
 /// Runs `work` if all ranks name the same file, and names that file in any error. Collective.
 fn on_file<R>(
     comm: &Communicator,

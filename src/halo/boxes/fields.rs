@@ -19,6 +19,30 @@ pub struct RawField<'a, T> {
     pub(crate) layout: Option<&'a BoxLayout>,
 }
 
+impl<'a, T> RawField<'a, T> {
+    /// An array with its cell at index zero at `first`, and `strides` in cells.
+    ///
+    /// # Safety
+    ///
+    /// There is a stride for each axis. The cells are aligned and lie in one allocation, and are
+    /// valid and nobody else's for `'a`.
+    #[inline]
+    pub unsafe fn new(
+        first: *mut T,
+        shape: &'a [usize],
+        strides: &'a [isize],
+        walls: Option<&'a Walls<'a, T>>,
+    ) -> Self {
+        Self { first, shape, strides, walls, layout: None }
+    }
+
+    /// The cells of an array or a container.
+    #[inline]
+    pub fn of(field: &'a mut impl Field<Element = T>) -> Self {
+        field.raw()
+    }
+}
+
 /// Something done to each array of a call, in order.
 pub trait Pass<O> {
     /// Handles the next array.
@@ -153,6 +177,43 @@ list_fields! {
     [const N: usize] [F; N] => [F::Owned<'a>; N], |list, view| list.each_mut().map(view);
     [] Vec<F> => Vec<F::Owned<'a>>, |list, view| list.iter_mut().map(view).collect();
     [] &mut [F] => Vec<F::Owned<'a>>, |list, view| list.iter_mut().map(view).collect();
+}
+
+/// Arrays whose element types are known only at run time. Wrap them in [`Dynamic`] for a call.
+///
+/// # Safety
+///
+/// While it is borrowed, every call of [`each`](Self::each) passes the same arrays in the same order.
+pub unsafe trait DynamicFields<O = Second> {
+    /// Gives `pass` each array, and stops at its first error.
+    fn each(&mut self, pass: &mut impl Pass<O>) -> Result<()>;
+}
+
+/// Makes [`Fields`] of [`DynamicFields`]. A call in flight gives no views of them.
+pub struct Dynamic<'a, F>(pub &'a mut F);
+
+impl<O, F: DynamicFields<O>> Fields<O> for Dynamic<'_, F> {
+    type Owned<'a>
+        = ()
+    where
+        Self: 'a;
+
+    #[inline]
+    fn each(&mut self, pass: &mut impl Pass<O>) -> Result<()> {
+        self.0.each(pass)
+    }
+
+    fn owned(&mut self, layouts: &mut Layouts<'_>) {
+        // The arrays that follow in a tuple must get their own layouts.
+        self.0.each(layouts).expect("skipping layouts cannot fail");
+    }
+}
+
+impl<O> Pass<O> for Layouts<'_> {
+    fn field<T: Pod>(&mut self, _: RawField<'_, T>) -> Result<()> {
+        self.0.next();
+        Ok(())
+    }
 }
 
 macro_rules! tuple_fields {

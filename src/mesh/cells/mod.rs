@@ -165,6 +165,16 @@ impl Mesh {
         &self.seams
     }
 
+    /// The corner nodes of each facet of a local cell, in the order of [`CellKind::facets`].
+    ///
+    /// # Panics
+    ///
+    /// If there is no such cell.
+    pub fn facets(&self, cell: usize) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+        let nodes = &self.cell_nodes[cell];
+        self.kinds[cell].facets(nodes.len()).map(|corners| corners.map(|corner| nodes[corner]))
+    }
+
     /// The mean of each owned cell's nodes, for [`partition::curve`](crate::partition::curve).
     pub fn centres(&self) -> Vec<[f64; 3]> {
         let mean = |nodes: &[usize]| {
@@ -199,13 +209,10 @@ impl Mesh {
         for node in 0..self.nodes.layer(1).end {
             part.add_node(node_id(&node), self.positions[node], self.node_tags[node]);
         }
-        for (cell, (nodes, tags)) in
-            self.cell_nodes.iter().zip(self.facet_tags.iter()).enumerate().take(owned)
-        {
+        for (cell, tags) in self.facet_tags.iter().enumerate().take(owned) {
             for &FacetTag { facet, tag } in tags {
-                let corners =
-                    self.kinds[cell].facets(nodes.len()).nth(facet as usize).into_iter().flatten();
-                part.tag_facet(&corners.map(|corner| node_id(&nodes[corner])).collect_vec(), tag);
+                let corners = self.facets(cell).nth(facet as usize).into_iter().flatten();
+                part.tag_facet(&corners.map(|corner| node_id(&corner)).collect_vec(), tag);
             }
         }
         Self::new(cells.comm(), &part, self.adjacency, cells.layers())
