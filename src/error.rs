@@ -26,6 +26,10 @@ pub enum ErrorKind {
     Transport,
     /// The system refused memory, a thread or a file.
     System,
+    /// A wait outlasted [`Settings::timeout`](crate::Settings::timeout).
+    TimedOut,
+    /// The program asked to stop, through [`Settings::interrupt_with`](crate::Settings::interrupt_with).
+    Interrupted,
     /// The program's own error, from [`Error::other`].
     Other,
 }

@@ -3,13 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
-use crate::error::{ensure, error};
-use crate::transport::launcher::Launch;
-use crate::transport::{Team, Transport, threads};
+use crate::error::error;
+use crate::transport::{Launch, Team, Transport, thread_job};
 use crate::{Communicator, Error, Result, Settings};
-
-/// More threads than this are a mistake, and would exhaust the system slowly.
-const MAX_THREAD_RANKS: usize = 4096;
 
 /// Runs `main` on `ranks` threads or, under an MPI launcher, once on each process of the MPI
 /// world, whatever `ranks` is. Returns the results of this process's ranks, in rank order.
@@ -71,11 +67,7 @@ impl Settings {
     }
 
     fn run_threads<R: Send>(&self, ranks: usize, main: Main<'_, R>) -> Result<Vec<R>> {
-        ensure!(
-            (1..=MAX_THREAD_RANKS).contains(&ranks),
-            InvalidArgument,
-            "`ranks` is {ranks}; threads can run 1 to {MAX_THREAD_RANKS} ranks"
-        );
+        let ends = thread_job(ranks)?;
         // No rank starts until all exist, or they would wait for one that the system refused.
         let all_exist = OnceLock::<bool>::new();
         let endings = std::thread::scope(|scope| {
@@ -83,7 +75,7 @@ impl Settings {
                 let rank = || all_exist.wait().then(|| self.run_rank(transport, team, main));
                 std::thread::Builder::new().spawn_scoped(scope, rank)
             };
-            let threads: std::io::Result<Vec<_>> = threads::job(ranks).map(spawn).collect();
+            let threads: std::io::Result<Vec<_>> = ends.into_iter().map(spawn).collect();
             all_exist.get_or_init(|| threads.is_ok());
             let threads =
                 threads.map_err(|cause| error!(System, "cannot start {ranks} threads: {cause}"))?;
@@ -118,8 +110,8 @@ impl Settings {
             })
         });
         let result = result.map_err(|error| error.on_rank(comm.rank()));
-        let job = comm.runtime().leave(result.as_ref().err());
-        Ending { result, job, first_hand: comm.runtime().failed_here() }
+        let job = comm.close_with(result.as_ref().err());
+        Ending { result, job, first_hand: comm.failed_here() }
     }
 }
 

@@ -1,7 +1,11 @@
 //! What a user may tune. No setting changes a result.
 
+use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use crate::Result;
 use crate::error::error;
@@ -31,6 +35,30 @@ pub struct Settings {
     /// From this many bytes of cache lines touched, packing uses the pool.
     /// `NDHALO_PARALLEL_PACK`.
     pub parallel_pack: usize,
+    /// A wait this long reports on standard error what it is waiting for; `None` never does.
+    /// `NDHALO_STALL_REPORT`, in seconds, or `0` for never.
+    pub stall_report: Option<Duration>,
+    /// A wait this long fails the job with that report. `NDHALO_TIMEOUT`, in seconds, or `0` for
+    /// never.
+    pub timeout: Option<Duration>,
+    /// The folder into which the job writes its profile when it ends. `NDHALO_PROFILE`.
+    pub profile: Option<PathBuf>,
+    pub(crate) interrupt: Option<Hook<dyn Fn() -> Result<()> + Send + Sync>>,
+}
+
+/// Code that a program has put into its settings.
+pub(crate) struct Hook<T: ?Sized>(pub Arc<T>);
+
+impl<T: ?Sized> Clone for Hook<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: ?Sized> fmt::Debug for Hook<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Hook")
+    }
 }
 
 impl Default for Settings {
@@ -41,6 +69,10 @@ impl Default for Settings {
             pool_threads: None,
             large_message: 192 << 10,
             parallel_pack: 1 << 20,
+            stall_report: Some(Duration::from_secs(10)),
+            timeout: None,
+            profile: None,
+            interrupt: None,
         }
     }
 }
@@ -59,8 +91,48 @@ impl Settings {
                 .unwrap_or(default.large_message),
             parallel_pack: variable("NDHALO_PARALLEL_PACK", BYTES)?
                 .unwrap_or(default.parallel_pack),
+            stall_report: seconds("NDHALO_STALL_REPORT")?.unwrap_or(default.stall_report),
+            timeout: seconds("NDHALO_TIMEOUT")?.flatten(),
+            profile: value_of("NDHALO_PROFILE").map(PathBuf::from),
+            ..default
         })
     }
+
+    /// Has each rank call `check` about every 50 ms while it waits or exchanges halos, on the thread
+    /// that does so. An error from it fails the job, which ends every wait. `check` must not
+    /// communicate.
+    ///
+    /// ```
+    /// use ndhalo::{Error, ErrorKind, Settings};
+    ///
+    /// let mut settings = Settings::default();
+    /// settings.interrupt_with(|| Err(Error::new(ErrorKind::Interrupted, "enough")));
+    /// let facing = settings.run(2, |comm| comm.receive::<u8>(1 - comm.rank(), 0));
+    /// assert_eq!(facing.unwrap_err().kind(), ErrorKind::Interrupted);
+    /// ```
+    pub fn interrupt_with(&mut self, check: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        self.interrupt = Some(Hook(Arc::new(check)));
+    }
+}
+
+/// A time limit; zero is none.
+struct Limit(Option<Duration>);
+
+impl FromStr for Limit {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let limit = Duration::try_from_secs_f64(text.parse().map_err(drop)?).map_err(drop)?;
+        Ok(Self(Some(limit).filter(|limit| !limit.is_zero())))
+    }
+}
+
+fn seconds(name: &str) -> Result<Option<Option<Duration>>> {
+    Ok(variable(name, "a number of seconds, or 0 for never")?.map(|Limit(limit)| limit))
+}
+
+fn value_of(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 struct Switch(bool);
@@ -78,7 +150,7 @@ impl FromStr for Switch {
 }
 
 fn variable<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
-    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
+    let Some(value) = value_of(name) else {
         return Ok(None);
     };
     let parsed = value.to_string_lossy().trim().parse();

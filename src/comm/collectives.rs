@@ -11,7 +11,7 @@ use super::vote::{Call, Claim, PAYLOAD, PayloadOp, Vote};
 use super::{Communicator, Label, Membership, Waiter};
 use crate::error::error;
 use crate::ops::Op;
-use crate::transport::{Collective, Split};
+use crate::transport::{Collective, Split, Team};
 use crate::{Error, Result, signature};
 
 /// One rank's input to the vote that opens a collective.
@@ -205,6 +205,14 @@ impl Communicator {
             size,
             job_ranks: Some(job_ranks),
         })))
+    }
+
+    /// Runs `work` on this communicator's team once every rank is known to be doing so, which lets
+    /// it make a blocking collective call of the transport's own. **Collective.**
+    pub fn with_team<R>(&self, work: impl FnOnce(&dyn Team) -> R) -> Result<R> {
+        let mut seat = self.seat()?;
+        let _blocking = self.enter_blocking(&mut seat, Call::RawMpi, None)?;
+        Ok(work(&*seat.team))
     }
 
     /// Opens a collective whose second step blocks this process's transport, and gives a fresh id.

@@ -4,10 +4,10 @@
 use std::sync::atomic::Ordering;
 
 use super::wait::PATIENCE;
-use super::{Runtime, Transfer, Waiter};
+use super::{Communicator, Runtime, Transfer, Waiter};
 use crate::{Error, Result};
 
-pub(super) struct Departure<'a> {
+struct Departure<'a> {
     runtime: &'a Runtime,
     waiter: Waiter<'a>,
     /// Our own error, until we have run out of patience with the others.
@@ -19,20 +19,36 @@ pub(super) struct Departure<'a> {
     outcome: Option<Result<()>>,
 }
 
-impl Runtime {
-    /// Leaves, with this rank's error if it has one. Fails if any rank left with an error.
-    pub(crate) fn leave(&self, error: Option<&Error>) -> Result<()> {
-        let mut departure = Departure::begin(self, error);
-        loop {
-            if let Some(outcome) = departure.poll() {
-                return outcome;
-            }
+impl Communicator {
+    /// Ends this rank's part in a job that was not started by [`run`](crate::run), and with it
+    /// every communicator and plan of that job. Ranks that still wait for this one get an error.
+    /// **Collective** over the whole job.
+    pub fn close(self) -> Result<()> {
+        self.close_with(None)
+    }
+
+    /// [`close`](Self::close), with this rank's error if it has one. Fails if any rank had one.
+    pub fn close_with(&self, error: Option<&Error>) -> Result<()> {
+        Self::close_all(std::slice::from_ref(self), error)
+    }
+
+    /// [`close_with`](Self::close_with) for several jobs at once, since other ranks may be waiting
+    /// in any of them. Returns the first error.
+    pub fn close_all(jobs: &[Self], error: Option<&Error>) -> Result<()> {
+        let mut departures: Vec<_> =
+            jobs.iter().map(|job| Departure::begin(job.runtime(), error)).collect();
+        let mut all = Ok(());
+        while !departures.is_empty() {
+            departures.retain_mut(|departure| {
+                departure.poll().map(|outcome| all = all.clone().and(outcome)).is_none()
+            });
         }
+        all
     }
 }
 
 impl<'a> Departure<'a> {
-    pub(super) fn begin(runtime: &'a Runtime, error: Option<&'a Error>) -> Self {
+    fn begin(runtime: &'a Runtime, error: Option<&'a Error>) -> Self {
         if let Some(error) = error {
             runtime.fail(error.clone());
         }
@@ -50,7 +66,7 @@ impl<'a> Departure<'a> {
 
     /// Waits a moment, and returns the job's outcome once there is one. It never blocks, because a
     /// process may be leaving several jobs, which other processes finish in another order.
-    pub(super) fn poll(&mut self) -> Option<Result<()>> {
+    fn poll(&mut self) -> Option<Result<()>> {
         let runtime = self.runtime;
         if self.outcome.is_some() {
             return self.wind_down();

@@ -28,7 +28,7 @@ pub(crate) use self::transfer::Transfer;
 pub(crate) use self::wait::{STALL, Waiter};
 use crate::error::ensure;
 use crate::transport::{Team, Transport};
-use crate::{Result, Settings};
+use crate::{Error, Result, Settings};
 
 /// A set of ranks, and this rank's place among them. Clones are cheap and are the same
 /// communicator.
@@ -80,7 +80,11 @@ impl Communicator {
         settings: Settings,
     ) -> Result<Self> {
         let comm = Self::unsettled(transport, team, settings);
-        comm.settle()?;
+        if let Err(error) = comm.settle() {
+            // The job's outcome can only be this error, or its like from another rank.
+            let _ = comm.close_with(Some(&error));
+            return Err(error);
+        }
         Ok(comm)
     }
 
@@ -120,11 +124,22 @@ impl Communicator {
         }
     }
 
-    /// Ends this rank's part in a job that was not started by [`run`](crate::run), and with it
-    /// every communicator and plan of that job. Ranks that still wait for this one get an error.
-    /// **Collective** over the whole job.
-    pub fn close(self) -> Result<()> {
-        self.runtime().leave(None)
+    /// Fails if the job has failed or ended. Work that does not communicate for long can call it
+    /// to stop early.
+    pub fn check(&self) -> Result<()> {
+        self.runtime().poll();
+        self.runtime().check()
+    }
+
+    /// Fails the job: every rank's waits end, and their later calls are refused. Returns `error`,
+    /// with this rank named in it. Any thread that may call the transport may call it.
+    pub fn fail(&self, error: Error) -> Error {
+        self.runtime().fail(error)
+    }
+
+    /// Whether the job has failed, and that began on this rank rather than reaching it.
+    pub fn failed_here(&self) -> bool {
+        self.runtime().failed_here()
     }
 
     #[inline]

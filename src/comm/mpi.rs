@@ -1,22 +1,20 @@
 //! Living beside a program's own MPI calls.
 
 use std::any::Any;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 
 use mpi::ffi::MPI_Comm;
 use mpi::topology::SimpleCommunicator;
 use parking_lot::Mutex;
 
-use super::leave::Departure;
-use super::vote::Call;
-use super::{Communicator, Runtime};
+use super::Communicator;
 use crate::error::error;
 use crate::transport::mpi::{MpiTeam, connect, lifecycle};
 use crate::{Result, Settings};
 
 /// Jobs that a program started from its own communicators, and may not close itself.
-static OPEN: Mutex<Vec<Arc<Runtime>>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<Communicator>> = Mutex::new(Vec::new());
 
 impl Communicator {
     /// Starts ndhalo on a duplicate of a program's own communicator. It ends with
@@ -36,12 +34,12 @@ impl Communicator {
         // SAFETY: `comm` is live, and both halves connect its ranks.
         let comm = unsafe {
             let (transport, team) = connect(comm)?;
-            HOOK.get_or_init(|| lifecycle::before_finalize(close_all)).clone()?;
+            HOOK.get_or_init(|| lifecycle::before_finalize(close_open_jobs)).clone()?;
             Self::unsettled(transport, team, settings)
         };
         let mut open = OPEN.lock();
-        open.retain(|runtime| !runtime.closed.load(Ordering::Acquire));
-        open.push(comm.runtime().clone());
+        open.retain(|job| !job.runtime().closed.load(Ordering::Acquire));
+        open.push(comm.clone());
         drop(open);
         comm.settle().map(|()| comm)
     }
@@ -49,24 +47,18 @@ impl Communicator {
     /// A duplicate of this communicator for the program's own MPI calls. It is an error if the
     /// ranks are threads. **Collective.**
     pub fn raw_mpi(&self) -> Result<SimpleCommunicator> {
-        let mut seat = self.seat()?;
-        let _blocking = self.enter_blocking(&mut seat, Call::RawMpi, None)?;
-        match (&*seat.team as &dyn Any).downcast_ref::<MpiTeam>() {
+        self.with_team(|team| match (team as &dyn Any).downcast_ref::<MpiTeam>() {
             Some(team) => team.duplicate(),
             None => {
                 Err(error!(Launch, "these ranks do not run on MPI; start the program with mpirun"))
             }
-        }
+        })?
     }
 }
 
-/// Leaves all open jobs at once, since other ranks may be waiting in any of them.
-fn close_all() {
+fn close_open_jobs() {
     let open = std::mem::take(&mut *OPEN.lock());
     let panic = std::thread::panicking().then(|| error!(Panicked, "panicked"));
-    let mut departures: Vec<_> =
-        open.iter().map(|job| Departure::begin(job, panic.as_ref())).collect();
-    while !departures.is_empty() {
-        departures.retain_mut(|departure| departure.poll().is_none());
-    }
+    // MPI is being finalized, and there is no caller to return an error to.
+    let _ = Communicator::close_all(&open, panic.as_ref());
 }

@@ -2,15 +2,16 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::Transfer;
 use super::ledger::{Activity, Channel, Ledger, PlanStatus};
 use super::node::Node;
 use super::post::{Address, Heading, Label, Letter, PostOffice};
 use super::seat::Seat;
+use super::{STALL, Transfer};
 use crate::error::error;
 use crate::transport::{Completion, ThreadSupport, Transport};
 use crate::{Error, Result, Settings};
@@ -44,6 +45,7 @@ pub(crate) struct Runtime {
     /// Transfers that nobody waits for.
     pub(super) orphans: Mutex<Vec<Transfer>>,
     stragglers: Mutex<Vec<Box<dyn Straggler>>>,
+    interrupt_checked: Mutex<Instant>,
 }
 
 impl Runtime {
@@ -63,6 +65,7 @@ impl Runtime {
             ledger: Mutex::default(),
             orphans: Mutex::default(),
             stragglers: Mutex::default(),
+            interrupt_checked: Mutex::new(Instant::now()),
         }
     }
 
@@ -209,10 +212,24 @@ impl Runtime {
 
     pub(super) fn poll_as(&self, activity: Activity) {
         if !self.closed.load(Ordering::Acquire)
-            && let Err(error) = self.try_poll(activity)
+            && let Err(error) = self.try_poll(activity).and_then(|()| self.check_interrupt())
         {
             self.fail(error);
         }
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        let Some(check) = self.settings.interrupt.as_ref().filter(|_| self.failure().is_none())
+        else {
+            return Ok(());
+        };
+        let mut checked = self.interrupt_checked.lock();
+        if checked.elapsed() < STALL {
+            return Ok(());
+        }
+        *checked = Instant::now();
+        drop(checked);
+        check.0()
     }
 
     fn try_poll(&self, activity: Activity) -> Result<()> {

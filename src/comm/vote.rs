@@ -27,11 +27,6 @@ pub(super) enum Call {
     AllGather,
     SparseExchange,
     Split,
-
-    #[cfg_attr(
-        not(feature = "mpi"),
-        allow(dead_code, reason = "the codes are the same in every build")
-    )]
     RawMpi,
 }
 

@@ -2,7 +2,7 @@
 
 /// Evidence that a launcher started this process.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Launch {
+pub struct Launch {
     /// The variable that gave it away.
     pub variable: &'static str,
     /// A lower bound on the number of processes started.
@@ -20,7 +20,8 @@ const SLURM_STEP_SIZE: &str = "SLURM_STEP_NUM_TASKS";
 const RANKS: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE"];
 
 impl Launch {
-    pub(crate) fn detect() -> Option<Self> {
+    /// Looks at this process's environment.
+    pub fn detect() -> Option<Self> {
         Self::detect_in(|variable| std::env::var(variable).ok()?.parse().ok())
     }
 

@@ -3,15 +3,17 @@
 //! Only those who write a transport need this module. Hand one to
 //! [`Communicator::from_transport`](crate::Communicator::from_transport).
 
-pub(crate) mod launcher;
+mod launcher;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 pub(crate) mod shared;
-pub(crate) mod threads;
+mod threads;
 
 use std::any::Any;
 use std::sync::Arc;
 
+pub use self::launcher::Launch;
+pub use self::threads::thread_job;
 use crate::Result;
 
 /// A send or receive in flight. Its number means something only to its transport.

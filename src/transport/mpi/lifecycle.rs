@@ -9,8 +9,7 @@ use mpi::ffi;
 use super::calls::{self, call, enter, get};
 use crate::Result;
 use crate::error::ensure;
-use crate::transport::ThreadSupport;
-use crate::transport::launcher::Launch;
+use crate::transport::{Launch, ThreadSupport};
 
 /// Set if we started MPI: a private duplicate of the world, for the roll call.
 static ROLL_CALL: OnceLock<Handle> = OnceLock::new();

@@ -9,17 +9,30 @@ use parking_lot::Mutex;
 
 use super::{Completion, Envelope, Request, Team, ThreadSupport, Transport};
 use crate::Result;
+use crate::error::ensure;
 
 /// Sends copy their bytes at once, so they all share this finished request.
 const SENT: Request = Request(0);
 
-/// One transport and one team for each of `size` ranks.
-pub(crate) fn job(size: usize) -> impl Iterator<Item = (Box<dyn Transport>, Box<dyn Team>)> {
-    let mailboxes: Arc<[Mutex<Mailbox>]> = (0..size).map(|_| Mutex::default()).collect();
-    team::whole_job(size).enumerate().map(move |(rank, team)| {
+/// More threads than this are a mistake, and would exhaust the system slowly.
+const MAX_RANKS: usize = 4096;
+
+/// One rank's ends of a job.
+type Ends = (Box<dyn Transport>, Box<dyn Team>);
+
+/// A transport and a team for each of `ranks` threads of this process, in rank order.
+pub fn thread_job(ranks: usize) -> Result<Vec<Ends>> {
+    ensure!(
+        (1..=MAX_RANKS).contains(&ranks),
+        InvalidArgument,
+        "`ranks` is {ranks}; threads can run 1 to {MAX_RANKS} ranks"
+    );
+    let mailboxes: Arc<[Mutex<Mailbox>]> = (0..ranks).map(|_| Mutex::default()).collect();
+    let ends = team::whole_job(ranks).enumerate().map(|(rank, team)| {
         let transport = ThreadTransport { rank, mailboxes: mailboxes.clone() };
         (Box::new(transport) as _, Box::new(team) as _)
-    })
+    });
+    Ok(ends.collect())
 }
 
 struct ThreadTransport {
