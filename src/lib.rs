@@ -37,10 +37,9 @@ pub use crate::halo::boxes::{
     Boundary, BoxBounds, BoxGroup, BoxHalo, Decomposition, Field, Fields, InFlight, MAX_AXES,
     Redistribution, Region, Side, Walled, Walls,
 };
-pub use crate::halo::memory::{self, Entries, Host, Memory, Values};
 pub use crate::halo::{
-    Group, HaloBounds, HaloImpl, IndexGroup, Neighbour, Positions, Route, SpanGroup, SpanHalo,
-    UnstructuredHalo, vector_instructions,
+    Entries, Group, HaloBounds, HaloImpl, IndexGroup, Neighbour, Positions, Route, SpanGroup,
+    SpanHalo, UnstructuredHalo, Values, vector_instructions,
 };
 pub use crate::launch::{launched_by_mpi, mpi_version, run};
 pub use crate::mesh::{

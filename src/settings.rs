@@ -35,6 +35,9 @@ pub struct Settings {
     /// From this many bytes of cache lines touched, packing uses the pool.
     /// `NDHALO_PARALLEL_PACK`.
     pub parallel_pack: usize,
+    /// Whether an MPI that says it takes pointers to GPU memory is given them.
+    /// `NDHALO_DEVICE_POINTERS`, `0` or `1`.
+    pub device_pointers: bool,
     /// A wait this long reports on standard error what it is waiting for; `None` never does.
     /// `NDHALO_STALL_REPORT`, in seconds, or `0` for never.
     pub stall_report: Option<Duration>,
@@ -69,6 +72,7 @@ impl Default for Settings {
             pool_threads: None,
             large_message: 192 << 10,
             parallel_pack: 1 << 20,
+            device_pointers: true,
             stall_report: Some(Duration::from_secs(10)),
             timeout: None,
             profile: None,
@@ -91,6 +95,8 @@ impl Settings {
                 .unwrap_or(default.large_message),
             parallel_pack: variable("NDHALO_PARALLEL_PACK", BYTES)?
                 .unwrap_or(default.parallel_pack),
+            device_pointers: variable("NDHALO_DEVICE_POINTERS", "0 or 1")?
+                .map_or(default.device_pointers, |switch: Switch| switch.0),
             stall_report: seconds("NDHALO_STALL_REPORT")?.unwrap_or(default.stall_report),
             timeout: seconds("NDHALO_TIMEOUT")?.flatten(),
             profile: value_of("NDHALO_PROFILE").map(PathBuf::from),

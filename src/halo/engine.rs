@@ -9,8 +9,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::flow::{Call, Direction, Flow, Lane};
 use super::header::{Expectation, Header};
+use super::host::Host;
 use super::link::{Link, Route, Step};
-use super::memory::{Field, Memory, field_signature};
+use super::memory::{Field, field_signature};
 use super::tuner::Tuner;
 use crate::comm::{Channel, PlanStatus, Runtime, STALL, Straggler, Waiter};
 use crate::error::{ensure, error};
@@ -33,19 +34,19 @@ pub struct Neighbour {
     pub route: Option<Route>,
 }
 
-pub(super) struct Peer<M: Memory> {
+pub(super) struct Peer {
     pub job_rank: usize,
     /// For each layout of the plan.
-    pub lanes: Vec<[Lane<M>; 2]>,
+    pub lanes: Vec<[Lane; 2]>,
     pub link: Link,
     pub expected: Expectation,
     /// Whether the call under way has yet to finish with this peer.
     pub pending: bool,
 }
 
-pub(crate) struct Engine<M: Memory> {
+pub(crate) struct Engine {
     pub(super) runtime: Arc<Runtime>,
-    pub(super) memory: M,
+    pub(super) memory: Host,
     pub(super) rank: usize,
     pub(super) id: u64,
     pub(super) status: Arc<PlanStatus>,
@@ -54,7 +55,7 @@ pub(crate) struct Engine<M: Memory> {
     /// How many layouts the plan was built with. Their variants follow them.
     pub(super) layouts: usize,
     /// In rank order, which is the order of a reduce.
-    pub(super) peers: Vec<Peer<M>>,
+    pub(super) peers: Vec<Peer>,
     /// For each end, whether a position comes twice in it, so that writes must keep their order.
     pub(super) repeats: [bool; 2],
     /// Whether no position is both owned and a ghost.
@@ -69,7 +70,7 @@ pub(crate) struct Engine<M: Memory> {
     pub(super) tuner: Tuner,
 }
 
-impl<M: Memory> Engine<M> {
+impl Engine {
     /// Checks a buffer against one of the plan's layouts. `source` is what is read, `target` what
     /// is written; usually they are the same.
     #[inline(always)]
@@ -222,7 +223,7 @@ impl<M: Memory> Engine<M> {
         self.guarded(|engine| engine.finish_links(direction, fields, false))
     }
 
-    fn check_finalize(&self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
+    pub(super) fn check_finalize(&self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
         let name = direction.name();
         let Some((begun, layout)) = self.in_flight else {
             return Err(error!(
@@ -236,7 +237,7 @@ impl<M: Memory> Engine<M> {
             "`{name}_finalize` cannot finish `{0}_begin`; call `{0}_finalize`",
             begun.name()
         );
-        let same_size = |peer: &Peer<M>| {
+        let same_size = |peer: &Peer| {
             let bytes = |field: &Field<'_>| {
                 peer.lanes[field.part][direction.target()].selection.entries() * field.entry_bytes
             };
@@ -255,6 +256,15 @@ impl<M: Memory> Engine<M> {
         if self.calls % CALLS_PER_POLL == CALLS_PER_POLL - 1 {
             self.runtime.poll();
         }
+        self.check_idle()?;
+        self.calls += 1;
+        self.status.calls_begun.store(self.calls, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether a call may begin.
+    #[inline(always)]
+    pub(super) fn check_idle(&self) -> Result<()> {
         self.runtime.check()?;
         if let Some((begun, _)) = self.in_flight {
             let error = error!(
@@ -264,8 +274,6 @@ impl<M: Memory> Engine<M> {
             );
             return Err(error.on_rank(self.rank));
         }
-        self.calls += 1;
-        self.status.calls_begun.store(self.calls, Ordering::Relaxed);
         Ok(())
     }
 
@@ -294,7 +302,7 @@ impl<M: Memory> Engine<M> {
         direction: Direction,
         fields: &'a [Field<'a>],
         blocking: bool,
-    ) -> (Call<'a, M>, &'a mut [Peer<M>], &'a mut Tuner) {
+    ) -> (Call<'a>, &'a mut [Peer], &'a mut Tuner) {
         let header = Header {
             plan: self.id as u32,
             call: self.calls as u32,
@@ -394,11 +402,9 @@ impl<M: Memory> Engine<M> {
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        let of_peer = |peer: &Peer<M>| {
+        let of_peer = |peer: &Peer| {
             let selections = peer.lanes.iter().flatten().map(|lane| {
-                size_of_val(lane)
-                    + lane.selection.heap_bytes()
-                    + self.memory.prepared_bytes(&lane.prepared)
+                size_of_val(lane) + lane.selection.heap_bytes() + lane.prepared.bytes()
             });
             size_of_val(peer) + selections.sum::<usize>() + peer.link.buffer_bytes()
         };
@@ -406,7 +412,7 @@ impl<M: Memory> Engine<M> {
     }
 }
 
-impl<M: Memory> Drop for Engine<M> {
+impl Drop for Engine {
     fn drop(&mut self) {
         for mut peer in self.peers.drain(..) {
             if self.in_flight.is_some() {
@@ -443,20 +449,16 @@ impl Straggler for Abandoned {
 
 /// Tells the peers that we wait for them, so that one that has left can say so.
 #[cold]
-fn announce_wait<M: Memory>(
-    runtime: &Runtime,
-    peers: &[Peer<M>],
-    plan: Channel,
-    call: u64,
-) -> Result<()> {
+fn announce_wait(runtime: &Runtime, peers: &[Peer], plan: Channel, call: u64) -> Result<()> {
     let mut awaited =
         peers.iter().filter(|peer| peer.pending && !matches!(peer.link, Link::Local(_)));
     awaited.try_for_each(|peer| runtime.expect(peer.job_rank, plan, call))
 }
 
-/// A single field's layout is its signature, so that a mismatch can name its type.
+/// A single field's layout is its signature, so that a mismatch can name its type. A field
+/// with no signature is the library's own, and does not count.
 #[inline(always)]
 fn layout_of(fields: &[Field<'_>]) -> u32 {
-    let signatures = fields.iter().map(|field| field.signature);
+    let signatures = fields.iter().map(|field| field.signature).filter(|&signature| signature != 0);
     signatures.reduce(signature::mix).unwrap_or(0) as u32
 }

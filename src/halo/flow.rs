@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use super::header::Header;
-use super::memory::{Field, Memory, Selected};
+use super::host::{Host, Prepared, Selected};
+use super::memory::Field;
 use super::selection::Selection;
 use crate::comm::Runtime;
 
@@ -38,9 +39,9 @@ impl Direction {
 }
 
 /// This rank's end of one layout's traffic with one peer.
-pub(super) struct Lane<M: Memory> {
+pub(super) struct Lane {
     pub selection: Selection,
-    pub prepared: M::Prepared,
+    pub prepared: Prepared,
     /// Where a message that travels in place is cut: wherever a run ends at either end.
     pub cuts: Vec<usize>,
     /// Whether the selection is a few runs, here and on the peer.
@@ -50,17 +51,17 @@ pub(super) struct Lane<M: Memory> {
     pub can_carry: bool,
 }
 
-impl<M: Memory> Lane<M> {
+impl Lane {
     #[inline(always)]
-    pub(super) fn select(&self, range: Range<usize>) -> Selected<'_, M> {
+    pub(super) fn select(&self, range: Range<usize>) -> Selected<'_> {
         Selected { selection: &self.selection, prepared: &self.prepared, range }
     }
 }
 
 /// What all links see of the call under way.
-pub(super) struct Call<'a, M> {
+pub(super) struct Call<'a> {
     pub runtime: &'a Runtime,
-    pub memory: &'a M,
+    pub memory: &'a Host,
     pub fields: &'a [Field<'a>],
     pub direction: Direction,
     /// Without a length, which differs from link to link.
@@ -80,24 +81,24 @@ pub(super) struct Segment {
     field: usize,
 }
 
-pub(super) struct Flow<'a, M: Memory> {
-    pub call: &'a Call<'a, M>,
+pub(super) struct Flow<'a> {
+    pub call: &'a Call<'a>,
     /// For each layout of the plan.
-    lanes: &'a [[Lane<M>; 2]],
+    lanes: &'a [[Lane; 2]],
     end: usize,
 }
 
-impl<'a, M: Memory> Flow<'a, M> {
+impl<'a> Flow<'a> {
     /// What the call sends, and what it receives.
     #[inline(always)]
-    pub(super) fn both(call: &'a Call<'a, M>, lanes: &'a [[Lane<M>; 2]]) -> [Self; 2] {
+    pub(super) fn both(call: &'a Call<'a>, lanes: &'a [[Lane; 2]]) -> [Self; 2] {
         [call.direction.source(), call.direction.target()].map(|end| Self { call, lanes, end })
     }
 
     #[inline(always)]
     pub(super) fn parts(
         &self,
-    ) -> impl Iterator<Item = (&'a Field<'a>, &'a Lane<M>)> + Clone + use<'a, M> {
+    ) -> impl Iterator<Item = (&'a Field<'a>, &'a Lane)> + Clone + use<'a> {
         let (lanes, end) = (self.lanes, self.end & 1);
         self.call.fields.iter().map(move |field| (field, &lanes[field.part][end]))
     }
@@ -112,7 +113,7 @@ impl<'a, M: Memory> Flow<'a, M> {
     fn for_each_part(
         &self,
         bytes: Option<Range<usize>>,
-        mut visit: impl FnMut(&Field<'_>, Selected<'_, M>, usize),
+        mut visit: impl FnMut(&Field<'_>, Selected<'_>, usize),
     ) {
         let mut offset = 0;
         for (field, lane) in self.parts() {
@@ -181,7 +182,7 @@ impl<'a, M: Memory> Flow<'a, M> {
     }
 
     /// The message as both ends cut it.
-    pub(super) fn segments(&self) -> impl Iterator<Item = Segment> + use<'a, M> {
+    pub(super) fn segments(&self) -> impl Iterator<Item = Segment> + use<'a> {
         let with_offsets = self.parts().enumerate().scan(0, |offset, (number, (field, lane))| {
             let start = *offset;
             *offset += lane.selection.entries() * field.entry_bytes;
@@ -190,7 +191,8 @@ impl<'a, M: Memory> Flow<'a, M> {
         with_offsets.flat_map(|(field, entry_bytes, lane, offset)| {
             lane.cuts.windows(2).map(move |cut| Segment {
                 bytes: offset + cut[0] * entry_bytes..offset + cut[1] * entry_bytes,
-                field_offset: (M::IS_HOST && lane.is_plain)
+                field_offset: lane
+                    .is_plain
                     .then(|| lane.selection.stretch_from(cut[0], 1).as_run())
                     .flatten()
                     .map(|position| position * entry_bytes),

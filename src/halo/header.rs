@@ -68,10 +68,15 @@ impl Expectation {
         } else if (ours.layout, ours.length) != (theirs.layout, theirs.length) {
             let element =
                 signature::element_name(|known| field_signature(known, 1) as u32 == theirs.layout);
+            // Equal lengths tell nothing: between GPUs they are only those of a notice.
+            let [sent, expected] = [theirs, ours].map(|header| match header.length {
+                _ if ours.length == theirs.length => String::new(),
+                length => format!("{length} bytes of "),
+            });
             format!(
                 "passed `values` with another element type or number of values an entry: it sends \
-                 {} bytes of {element}, and this rank expects {} bytes of {}",
-                theirs.length, ours.length, self.element
+                 {sent}{element}, and this rank expects {expected}{}",
+                self.element
             )
         } else {
             format!(

@@ -9,14 +9,13 @@ use rayon::prelude::*;
 
 use super::jobs::{self, Job, Shape, Walk};
 use super::kernels::{Buffers, Copying, Kernel};
-use super::memory::{Field, Memory, Selected};
+use super::memory::Field;
 use super::selection::{Selection, Stretch};
+use crate::Communicator;
 use crate::comm::Pool;
-use crate::{Communicator, Result};
 
 /// Ordinary memory.
-#[derive(Clone)]
-pub struct Host {
+pub(super) struct Host {
     pool: Pool,
     threads: usize,
     /// The footprint from which the pool is used.
@@ -24,7 +23,7 @@ pub struct Host {
 }
 
 /// What [`Host`] keeps for a selection.
-pub struct Prepared {
+pub(super) struct Prepared {
     repeats: bool,
     /// From this size of entry on, the whole selection goes to the pool.
     parallel_entry: usize,
@@ -38,9 +37,26 @@ pub struct Prepared {
     by_destination: Mutex<HashMap<Range<usize>, ByDestination>>,
 }
 
+impl Prepared {
+    pub(super) fn bytes(&self) -> usize {
+        let lists = [Some(&self.fused), self.ordered.as_ref(), self.carrying.get()];
+        let orders = self.by_destination.lock().keys().map(Range::len).sum::<usize>();
+        lists.into_iter().flatten().map(|jobs| size_of_val(&**jobs)).sum::<usize>()
+            + orders * 2 * size_of::<u32>()
+    }
+}
+
+/// A range of a selection's entries.
+pub(super) struct Selected<'a> {
+    pub selection: &'a Selection,
+    /// What [`Host::prepare`] made of this very selection.
+    pub prepared: &'a Prepared,
+    pub range: Range<usize>,
+}
+
 impl Host {
     /// The host memory of this rank, with its pool.
-    pub fn of(comm: &Communicator) -> Self {
+    pub(super) fn of(comm: &Communicator) -> Self {
         let pool = comm.runtime().node().pool().clone();
         Self {
             threads: pool.threads(),
@@ -64,7 +80,7 @@ impl Host {
 
     /// Whether these entries are a whole selection that one thread handles: the usual case.
     #[inline(always)]
-    fn is_simple(entries: &Selected<'_, Self>, buffers: &Buffers) -> bool {
+    fn is_simple(entries: &Selected<'_>, buffers: &Buffers) -> bool {
         entries.range.len() == entries.selection.entries()
             && buffers.entry_bytes < entries.prepared.parallel_entry
     }
@@ -84,14 +100,9 @@ impl Host {
     ///
     /// # Safety
     ///
-    /// As for [`Memory::pack`] or [`Memory::unpack`].
+    /// As for [`Self::pack`] or [`Self::unpack`].
     #[inline(never)]
-    unsafe fn run_range(
-        &self,
-        kernel: &dyn Kernel,
-        entries: Selected<'_, Self>,
-        buffers: &Buffers,
-    ) {
+    unsafe fn run_range(&self, kernel: &dyn Kernel, entries: Selected<'_>, buffers: &Buffers) {
         let Selected { selection, prepared, range } = entries;
         let serially = |part| {
             // SAFETY: by this function's contract; parallel parts write no position twice.
@@ -163,13 +174,9 @@ fn origin(packed: *const u8, first: usize, field: &Field<'_>) -> *mut u8 {
     packed.cast_mut().wrapping_sub(first * field.entry_bytes)
 }
 
-// SAFETY: the jobs cover exactly the selected entries, and parallel parts are joined.
-unsafe impl Memory for Host {
-    const IS_HOST: bool = true;
-
-    type Prepared = Prepared;
-
-    fn prepare(&self, selection: &Selection, repeats: bool) -> Result<Prepared> {
+impl Host {
+    /// `repeats` tells whether a position comes twice.
+    pub(super) fn prepare(&self, selection: &Selection, repeats: bool) -> Prepared {
         let ordered = jobs::unpacking(selection);
         let fused = jobs::fused(&ordered);
         let ordered = (repeats && fused.len() < ordered.len()).then(|| ordered.into());
@@ -181,25 +188,23 @@ unsafe impl Memory for Host {
                 .saturating_sub(selection.footprint(entries, 0))
                 .div_ceil(entries.max(1)),
         };
-        Ok(Prepared {
+        Prepared {
             repeats,
             parallel_entry,
             fused,
             ordered,
             carrying: OnceLock::new(),
             by_destination: Mutex::default(),
-        })
+        }
     }
 
-    fn prepared_bytes(&self, prepared: &Prepared) -> usize {
-        let lists = [Some(&prepared.fused), prepared.ordered.as_ref(), prepared.carrying.get()];
-        let orders = prepared.by_destination.lock().keys().map(Range::len).sum::<usize>();
-        lists.into_iter().flatten().map(|jobs| size_of_val(&**jobs)).sum::<usize>()
-            + orders * 2 * size_of::<u32>()
-    }
-
+    /// Copies the selected entries of the field's source to `packed`, in order.
+    ///
+    /// # Safety
+    ///
+    /// The field fits the selection's plan, and `packed` has room for the entries.
     #[inline(always)]
-    unsafe fn pack(&self, field: &Field<'_>, entries: Selected<'_, Self>, packed: *mut u8) {
+    pub(super) unsafe fn pack(&self, field: &Field<'_>, entries: Selected<'_>, packed: *mut u8) {
         let to = origin(packed, entries.range.start, field);
         let buffers =
             Buffers { to, from: field.source, entry_bytes: field.entry_bytes, packs: true };
@@ -213,8 +218,19 @@ unsafe impl Memory for Host {
         }
     }
 
+    /// Combines the entries at `packed` into the selected ones of the field's target, with the
+    /// result of doing so in order.
+    ///
+    /// # Safety
+    ///
+    /// The field fits the selection's plan, and `packed` holds the entries.
     #[inline(always)]
-    unsafe fn unpack(&self, field: &Field<'_>, entries: Selected<'_, Self>, packed: *const u8) {
+    pub(super) unsafe fn unpack(
+        &self,
+        field: &Field<'_>,
+        entries: Selected<'_>,
+        packed: *const u8,
+    ) {
         let buffers = field.filled_from(origin(packed, entries.range.start, field));
         let Prepared { fused, ordered, .. } = entries.prepared;
         // SAFETY: by this function's contract.
@@ -227,11 +243,13 @@ unsafe impl Memory for Host {
         }
     }
 
-    fn can_carry(&self, from: &Selection, to: &Selection) -> bool {
-        jobs::pair_up(from, to)
-    }
-
-    unsafe fn carry(&self, field: &Field<'_>, from: &Selection, to: Selected<'_, Self>) {
+    /// Packs and unpacks in one step, for a rank that is its own peer.
+    ///
+    /// # Safety
+    ///
+    /// The field fits both selections' plan, they [`pair_up`](jobs::pair_up), and no source entry
+    /// is also a target.
+    pub(super) unsafe fn carry(&self, field: &Field<'_>, from: &Selection, to: Selected<'_>) {
         let (buffers, repeats) = (field.filled_from(field.source), to.prepared.repeats);
         // SAFETY: by this function's contract; without repeats, parts share no position.
         let run = |jobs: &[Job]| unsafe { field.kernel().run(jobs, &buffers) };

@@ -1,81 +1,14 @@
-//! Where a plan's fields live. Only those who add a kind of memory need this module.
-
-use std::ops::Range;
+//! The buffers that a call works on.
 
 use bytemuck::Pod;
 
-pub use super::host::Host;
-use super::jobs::Job;
 use super::kernels::{Buffers, Combining, Copying, Kernel};
-pub use super::selection::{Grid, Selection, Stretch};
 use crate::ops::{Op, OpKind};
-use crate::{Buffer, Result, signature};
-
-/// A kind of memory that fields live in. It packs their entries into host buffers, and back.
-///
-/// # Safety
-///
-/// An implementation touches only the entries and the packed bytes that a call names, and has
-/// finished with both when the call returns.
-pub unsafe trait Memory: Send + Sync + Sized + 'static {
-    /// Whether fields are ordinary host memory, which transports and peers may access in place.
-    const IS_HOST: bool = false;
-
-    /// What this memory keeps for each selection, such as a copy of its indices.
-    type Prepared: Send + Sync;
-
-    /// Called once for each selection of a plan. `repeats` tells whether a position comes twice.
-    fn prepare(&self, selection: &Selection, repeats: bool) -> Result<Self::Prepared>;
-
-    /// The bytes that it holds for a selection, for reports.
-    fn prepared_bytes(&self, _prepared: &Self::Prepared) -> usize {
-        0
-    }
-
-    /// Copies the selected entries of the field's source to `packed`, in order.
-    ///
-    /// # Safety
-    ///
-    /// The field fits the selection's plan, and `packed` has room for the entries.
-    unsafe fn pack(&self, field: &Field<'_>, entries: Selected<'_, Self>, packed: *mut u8);
-
-    /// Combines the entries at `packed` into the selected ones of the field's target, with the
-    /// result of doing so in order.
-    ///
-    /// # Safety
-    ///
-    /// The field fits the selection's plan, and `packed` holds the entries.
-    unsafe fn unpack(&self, field: &Field<'_>, entries: Selected<'_, Self>, packed: *const u8);
-
-    /// Whether [`carry`](Self::carry) can handle this pair of selections.
-    fn can_carry(&self, _from: &Selection, _to: &Selection) -> bool {
-        false
-    }
-
-    /// Packs and unpacks in one step, for a rank that is its own peer.
-    ///
-    /// # Safety
-    ///
-    /// The field fits both selections' plan, [`can_carry`](Self::can_carry) accepted them, and
-    /// no source entry is also a target.
-    unsafe fn carry(&self, _field: &Field<'_>, _from: &Selection, _to: Selected<'_, Self>) {
-        unreachable!("a memory that can carry implements `carry`")
-    }
-}
-
-/// A range of a selection's entries.
-pub struct Selected<'a, M: Memory> {
-    /// The positions.
-    pub selection: &'a Selection,
-    /// What [`Memory::prepare`] made of this very selection.
-    pub prepared: &'a M::Prepared,
-    /// Which of the selection's entries.
-    pub range: Range<usize>,
-}
+use crate::{Buffer, signature};
 
 /// One buffer's part in one call.
 #[derive(Clone, Copy)]
-pub struct Field<'a> {
+pub(crate) struct Field<'a> {
     pub(super) source: *const u8,
     pub(super) target: *mut u8,
     pub(super) entry_bytes: usize,
@@ -98,36 +31,9 @@ impl Field<'_> {
         Field { op: Some((O::KIND, Combining::<T, O>::of(op))), ..self }
     }
 
-    /// The address of the entries to read, in the field's own memory.
-    pub fn source(&self) -> *const u8 {
-        self.source
-    }
-
-    /// The address of the entries to write. Usually it is the source.
-    pub fn target(&self) -> *mut u8 {
-        self.target
-    }
-
-    /// The size of one entry.
-    pub fn entry_bytes(&self) -> usize {
-        self.entry_bytes
-    }
-
     /// The op of a reduce, or `None` in an exchange.
-    pub fn op(&self) -> Option<OpKind> {
+    pub(super) fn op(&self) -> Option<OpKind> {
         self.op.map(|(kind, _)| kind)
-    }
-
-    /// Applies the call's op to one entry on the host. An exchange copies it.
-    ///
-    /// # Panics
-    ///
-    /// If either slice is not one entry long.
-    pub fn combine(&self, current: &mut [u8], incoming: &[u8]) {
-        assert!(current.len() == self.entry_bytes && incoming.len() == self.entry_bytes);
-        let buffers = Buffers { to: current.as_mut_ptr(), ..self.filled_from(incoming.as_ptr()) };
-        // SAFETY: each slice is one entry, and they are distinct.
-        unsafe { self.kernel().run(&[Job::unpacking(Stretch::Grid(Grid::run(0, 1)), 0)], &buffers) }
     }
 
     #[inline(always)]
@@ -150,8 +56,8 @@ pub(super) fn field_signature(element: u64, per_entry: usize) -> u64 {
 ///
 /// # Safety
 ///
-/// Both methods give the same valid values in `M`, for as long as `self` is borrowed.
-pub unsafe trait Values<M: Memory = Host> {
+/// Both methods give the same valid values, for as long as `self` is borrowed.
+pub unsafe trait Values {
     /// The type of one value.
     type Element: Pod;
 
@@ -222,7 +128,7 @@ impl<'a, V: ?Sized> Entries<'a, V> {
 }
 
 // SAFETY: the values are the wrapped buffer's.
-unsafe impl<M: Memory, V: Values<M> + ?Sized> Values<M> for Entries<'_, V> {
+unsafe impl<V: Values + ?Sized> Values for Entries<'_, V> {
     type Element = V::Element;
 
     fn as_raw(&self) -> *const [V::Element] {

@@ -9,7 +9,7 @@ mod host;
 mod jobs;
 mod kernels;
 mod link;
-pub mod memory;
+pub(crate) mod memory;
 mod overlap;
 pub(crate) mod plan;
 mod selection;
@@ -26,7 +26,8 @@ pub use self::group::{Group, Positions};
 pub use self::kernels::vector_instructions;
 pub(crate) use self::kernels::vectorized;
 pub use self::link::Route;
-use self::memory::{Field, Host, Memory, Values};
+use self::memory::Field;
+pub use self::memory::{Entries, Values};
 use self::plan::Layout;
 pub use self::span::{HaloBounds, SpanGroup, SpanHalo};
 pub use self::unstructured::{IndexGroup, UnstructuredHalo};
@@ -44,8 +45,8 @@ use crate::{Communicator, Result};
 /// order. Different plans may be in flight together, and end in any order. A call that is refused
 /// for its arguments changes nothing and can be made again; any other error fails the job.
 /// Dropping a plan never waits, even with a call in flight.
-pub struct HaloImpl<G: Group, M: Memory = Host> {
-    engine: Engine<M>,
+pub struct HaloImpl<G: Group> {
+    engine: Engine,
     _groups: PhantomData<fn(G)>,
 }
 
@@ -53,26 +54,13 @@ impl<G: Group> HaloImpl<G> {
     /// A plan for buffers of `len` entries. An exchange sends the `owned` groups' entries, and
     /// fills the `halo` groups'. **Collective.**
     pub fn from_groups(comm: &Communicator, len: usize, owned: &[G], halo: &[G]) -> Result<Self> {
-        Self::from_groups_in(Host::of(comm), comm, len, owned, halo)
-    }
-}
-
-impl<G: Group, M: Memory> HaloImpl<G, M> {
-    /// [`from_groups`](Self::from_groups) for buffers in another kind of memory. **Collective.**
-    pub fn from_groups_in(
-        memory: M,
-        comm: &Communicator,
-        len: usize,
-        owned: &[G],
-        halo: &[G],
-    ) -> Result<Self> {
         let layouts = Layout::new(comm, len, owned, halo).map(|layout| vec![layout]);
-        Ok(Self { engine: Engine::build(comm, memory, layouts)?, _groups: PhantomData })
+        Ok(Self { engine: Engine::build(comm, layouts)?, _groups: PhantomData })
     }
 
     /// Copies owned entries into their ghosts.
     #[inline]
-    pub fn exchange<V: Values<M> + ?Sized>(&mut self, values: &mut V) -> Result<()> {
+    pub fn exchange<V: Values + ?Sized>(&mut self, values: &mut V) -> Result<()> {
         let field = self.writable(values)?;
         // SAFETY: `values` is borrowed exclusively throughout.
         unsafe { self.engine.run(Direction::Exchange, &[field]) }
@@ -80,7 +68,7 @@ impl<G: Group, M: Memory> HaloImpl<G, M> {
 
     /// Combines ghosts into their owners: `owner = op(owner, ghost)`. The ghosts stay as they are.
     #[inline]
-    pub fn reduce<V: Values<M> + ?Sized>(
+    pub fn reduce<V: Values + ?Sized>(
         &mut self,
         values: &mut V,
         op: impl Op<V::Element>,
@@ -91,28 +79,28 @@ impl<G: Group, M: Memory> HaloImpl<G, M> {
     }
 
     /// Sends the owned entries as they are now. It never waits, and keeps no hold on `values`.
-    pub fn exchange_begin<V: Values<M> + ?Sized>(&mut self, values: &V) -> Result<()> {
+    pub fn exchange_begin<V: Values + ?Sized>(&mut self, values: &V) -> Result<()> {
         let field = self.readable(values)?;
         // SAFETY: `values` is borrowed while it is read.
         unsafe { self.engine.begin(Direction::Exchange, &[field]) }
     }
 
     /// Waits until the neighbours have begun, and fills the ghosts.
-    pub fn exchange_finalize<V: Values<M> + ?Sized>(&mut self, values: &mut V) -> Result<()> {
+    pub fn exchange_finalize<V: Values + ?Sized>(&mut self, values: &mut V) -> Result<()> {
         let field = self.writable(values)?;
         // SAFETY: `values` is borrowed exclusively throughout.
         unsafe { self.engine.finalize(Direction::Exchange, &[field]) }
     }
 
     /// Sends the ghosts as they are now. It never waits, and keeps no hold on `values`.
-    pub fn reduce_begin<V: Values<M> + ?Sized>(&mut self, values: &V) -> Result<()> {
+    pub fn reduce_begin<V: Values + ?Sized>(&mut self, values: &V) -> Result<()> {
         let field = self.readable(values)?;
         // SAFETY: `values` is borrowed while it is read.
         unsafe { self.engine.begin(Direction::Reduce, &[field]) }
     }
 
     /// Waits until the neighbours have begun, and combines their ghosts into the owned entries.
-    pub fn reduce_finalize<V: Values<M> + ?Sized>(
+    pub fn reduce_finalize<V: Values + ?Sized>(
         &mut self,
         values: &mut V,
         op: impl Op<V::Element>,
@@ -144,19 +132,19 @@ impl<G: Group, M: Memory> HaloImpl<G, M> {
     }
 
     #[inline(always)]
-    fn readable<V: Values<M> + ?Sized>(&self, values: &V) -> Result<Field<'static>> {
+    fn readable<V: Values + ?Sized>(&self, values: &V) -> Result<Field<'static>> {
         let raw = values.as_raw();
         self.engine.field(0, raw, raw.cast_mut(), values.per_entry())
     }
 
     #[inline(always)]
-    fn writable<V: Values<M> + ?Sized>(&self, values: &mut V) -> Result<Field<'static>> {
+    fn writable<V: Values + ?Sized>(&self, values: &mut V) -> Result<Field<'static>> {
         let (per_entry, raw) = (values.per_entry(), values.as_raw_mut());
         self.engine.field(0, raw, raw, per_entry)
     }
 }
 
-impl<G: Group, M: Memory> std::fmt::Debug for HaloImpl<G, M> {
+impl<G: Group> std::fmt::Debug for HaloImpl<G> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let neighbours: Vec<_> = self.neighbours().collect();
         f.debug_struct("HaloImpl")

@@ -8,8 +8,9 @@ use super::engine::{Engine, Peer};
 use super::flow::{HALO, Lane, OWNED};
 use super::group::{Group, Positions};
 use super::header::{Expectation, Header};
+use super::host::Host;
+use super::jobs;
 use super::link::{Link, LocalLink, WireLink, connect_shared};
-use super::memory::Memory;
 use super::overlap::Coverage;
 use super::selection::Selection;
 use super::tuner::Tuner;
@@ -103,19 +104,15 @@ impl Outline {
     }
 }
 
-type Lanes<M> = BTreeMap<usize, Vec<[Lane<M>; 2]>>;
+type Lanes = BTreeMap<usize, Vec<[Lane; 2]>>;
 
-impl<M: Memory> Engine<M> {
+impl Engine {
     /// Collective. An error in any rank's `layouts` is returned on all.
-    pub(crate) fn build(
-        comm: &Communicator,
-        memory: M,
-        layouts: Result<Vec<Layout>>,
-    ) -> Result<Self> {
+    pub(crate) fn build(comm: &Communicator, layouts: Result<Vec<Layout>>) -> Result<Self> {
         let count = layouts.as_ref().map_or(0, Vec::len);
         let (mut layouts, id) =
             comm.agree_on("the plan that they build, or its number of fields", &count, layouts)?;
-        let runtime = comm.runtime().clone();
+        let (runtime, memory) = (comm.runtime().clone(), Host::of(comm));
         let (status, tag) = runtime.register_plan(id).map_err(|error| runtime.fail(error))?;
 
         let mut repeats = [false; 2];
@@ -134,14 +131,14 @@ impl<M: Memory> Engine<M> {
 
         let ranks: Vec<usize> = lanes.keys().copied().collect();
         let shared = connect_shared(comm, id, &ranks)?;
-        let entries = |lanes: &[[Lane<M>; 2]]| {
+        let entries = |lanes: &[[Lane; 2]]| {
             lanes
                 .iter()
                 .map(|pair| pair[OWNED].selection.entries().max(pair[HALO].selection.entries()))
                 .sum::<usize>()
         };
         let longest = lanes.values().map(|lanes| entries(lanes)).max().unwrap_or(0);
-        let peer = |((rank, lanes), shared): ((usize, Vec<[Lane<M>; 2]>), _)| {
+        let peer = |((rank, lanes), shared): ((usize, Vec<[Lane; 2]>), _)| {
             let job_rank = comm.job_rank(rank);
             let link = if rank == comm.rank() {
                 Link::Local(LocalLink::new(ends_are_apart))
@@ -180,8 +177,8 @@ impl<M: Memory> Engine<M> {
 
     /// Adds a layout that lists the same cells as layout `base` at other positions, as the next
     /// part. It needs no communication, since the peers' messages stay the same.
-    pub(crate) fn add_variant(&mut self, base: usize, mut layout: Layout) -> Result<()> {
-        let variant = |peer: &Peer<M>| {
+    pub(crate) fn add_variant(&mut self, base: usize, mut layout: Layout) {
+        let variant = |peer: &Peer| {
             let [owned, halo] = layout.selections.remove(&peer.expected.peer).unwrap_or_default();
             let lane = |end: usize, selection: Selection| {
                 let base = &peer.lanes[base][end];
@@ -201,16 +198,11 @@ impl<M: Memory> Engine<M> {
                     [is_plain, base.peer_is_plain],
                 )
             };
-            Ok(paired(
-                &self.memory,
-                [lane(OWNED, owned)?, lane(HALO, halo)?],
-                peer.expected.peer == self.rank,
-            ))
+            paired([lane(OWNED, owned), lane(HALO, halo)], peer.expected.peer == self.rank)
         };
-        let lanes = self.peers.iter().map(variant).collect::<Result<Vec<_>>>()?;
+        let lanes: Vec<_> = self.peers.iter().map(variant).collect();
         self.peers.iter_mut().zip(lanes).for_each(|(peer, pair)| peer.lanes.push(pair));
         self.lens.push(layout.lens);
-        Ok(())
     }
 
     pub(crate) fn forget_variants(&mut self) {
@@ -219,24 +211,24 @@ impl<M: Memory> Engine<M> {
     }
 }
 
-impl<M: Memory> Lane<M> {
+impl Lane {
     fn new(
-        memory: &M,
+        memory: &Host,
         selection: Selection,
         may_repeat: bool,
         cuts: Vec<usize>,
         [is_plain, peer_is_plain]: [bool; 2],
-    ) -> Result<Self> {
+    ) -> Self {
         let prepared =
-            memory.prepare(&selection, may_repeat && Coverage::of([&selection]).has_repeats())?;
-        Ok(Self { selection, prepared, cuts, is_plain, peer_is_plain, can_carry: false })
+            memory.prepare(&selection, may_repeat && Coverage::of([&selection]).has_repeats());
+        Self { selection, prepared, cuts, is_plain, peer_is_plain, can_carry: false }
     }
 }
 
-fn paired<M: Memory>(memory: &M, mut pair: [Lane<M>; 2], is_own_peer: bool) -> [Lane<M>; 2] {
+fn paired(mut pair: [Lane; 2], is_own_peer: bool) -> [Lane; 2] {
     for end in [OWNED, HALO] {
         pair[end].can_carry =
-            is_own_peer && memory.can_carry(&pair[1 - end].selection, &pair[end].selection);
+            is_own_peer && jobs::pair_up(&pair[1 - end].selection, &pair[end].selection);
     }
     pair
 }
@@ -263,13 +255,13 @@ fn exchange_outlines(
 }
 
 /// Takes the selections out of `layouts`, and matches each with the peer's other end.
-fn pair_up<M: Memory>(
+fn pair_up(
     comm: &Communicator,
-    memory: &M,
+    memory: &Host,
     layouts: &mut [Layout],
     outlines: BTreeMap<usize, Vec<usize>>,
     repeats: [bool; 2],
-) -> Result<Lanes<M>> {
+) -> Result<Lanes> {
     let mut lanes = Lanes::new();
     for (peer, words) in outlines {
         let mut words = words.into_iter().skip(1);
@@ -295,16 +287,16 @@ fn pair_up<M: Memory>(
                     .flatten()
                     .chain([0, entries])
                     .collect();
-                Lane::new(
+                Ok(Lane::new(
                     memory,
                     selection,
                     repeats[end],
                     cuts.into_iter().collect(),
                     [is_plain, peer_is_plain],
-                )
+                ))
             };
             let pair = [lane(OWNED, owned, their_halo)?, lane(HALO, halo, their_owned)?];
-            lanes.entry(peer).or_default().push(paired(memory, pair, peer == comm.rank()));
+            lanes.entry(peer).or_default().push(paired(pair, peer == comm.rank()));
         }
     }
     Ok(lanes)

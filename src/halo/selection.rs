@@ -188,7 +188,8 @@ impl Selection {
     }
 
     /// The positions of the entries in `range`.
-    pub fn positions(&self, range: Range<usize>) -> Vec<usize> {
+    #[cfg(test)]
+    pub(super) fn positions(&self, range: Range<usize>) -> Vec<usize> {
         let mut positions = Vec::with_capacity(range.len());
         self.for_each_stretch(range, |stretch, _| {
             stretch.for_each_run(|run| positions.extend(run))

@@ -11,7 +11,7 @@ use crate::error::{ensure, error};
 use crate::halo::Direction;
 use crate::halo::engine::Engine;
 use crate::halo::plan::Layout;
-use crate::{Communicator, Host, IndexGroup, Result, Values};
+use crate::{Communicator, IndexGroup, Result, Values};
 
 /// A plan that takes entries from the ranks that had them to those that will. It serves any number
 /// of fields, and never changes its input, so a migration that fails loses nothing.
@@ -27,7 +27,7 @@ use crate::{Communicator, Host, IndexGroup, Result, Values};
 /// ```
 pub struct Migration {
     comm: Communicator,
-    engine: Engine<Host>,
+    engine: Engine,
     links: Links,
     channel: u64,
     /// The entries before and after.
@@ -104,7 +104,7 @@ impl Migration {
     fn build(comm: &Communicator, links: Links, lens: [usize; 2]) -> Result<Self> {
         let ((), channel) = comm.agree_on("their migrations", &(), Ok(()))?;
         let layout = Layout::between(comm, lens, [&links.owned, &links.halo]);
-        let engine = Engine::build(comm, Host::of(comm), layout.map(|layout| vec![layout]))?;
+        let engine = Engine::build(comm, layout.map(|layout| vec![layout]))?;
         Ok(Self { comm: comm.clone(), engine, links, channel, lens })
     }
 

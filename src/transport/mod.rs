@@ -83,6 +83,11 @@ pub unsafe trait Transport: Send + Sync {
         false
     }
 
+    /// Whether sends and receives may name GPU memory.
+    fn takes_device_pointers(&self) -> bool {
+        false
+    }
+
     /// Starts a send.
     ///
     /// # Safety

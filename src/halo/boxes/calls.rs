@@ -13,7 +13,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::halo::Direction;
 use crate::halo::engine::Engine;
-use crate::halo::memory::{Field, Host};
+use crate::halo::memory::Field;
 use crate::ops::{Op, Second};
 
 /// A plan forgets the strides that it has compiled for when it has met this many kinds, beyond two
@@ -47,7 +47,7 @@ pub(super) fn layout_index(layouts: &[Arc<BoxLayout>], number: usize) -> usize {
 
 /// Checks each array, and lists it for the engine.
 struct Listing<'a> {
-    engine: &'a mut Engine<Host>,
+    engine: &'a mut Engine,
     layouts: &'a [Arc<BoxLayout>],
     variants: &'a mut Vec<Variant>,
     fields: &'a mut Vec<Field<'static>>,
@@ -91,7 +91,7 @@ impl Listing<'_> {
 
     #[cold]
     fn compile(&mut self, layout: usize, memory: Strides) -> Result<usize> {
-        self.engine.add_variant(layout, self.layouts[layout].compile(&memory)?)?;
+        self.engine.add_variant(layout, self.layouts[layout].compile(&memory)?);
         self.variants.push(Variant { layout, memory });
         Ok(self.variants.len() - 1)
     }

@@ -35,7 +35,6 @@ pub use self::transfer::Redistribution;
 pub use self::walls::Walls;
 use super::Neighbour;
 use super::engine::Engine;
-use super::memory::Host;
 use crate::error::ensure;
 use crate::{Communicator, Result};
 
@@ -58,7 +57,7 @@ use crate::{Communicator, Result};
 /// # Ok::<(), ndhalo::Error>(())
 /// ```
 pub struct BoxHalo {
-    engine: Engine<Host>,
+    engine: Engine,
     layouts: Vec<Arc<BoxLayout>>,
     /// One for each layout as a contiguous array, then those for other strides met since.
     variants: Vec<Variant>,
@@ -108,7 +107,7 @@ impl BoxHalo {
         let variants = layouts.iter().enumerate().map(contiguous).collect_vec();
         let compiled =
             layouts.iter().zip(&variants).map(|(layout, variant)| layout.compile(&variant.memory));
-        let engine = Engine::build(comm, Host::of(comm), compiled.collect())?;
+        let engine = Engine::build(comm, compiled.collect())?;
         Ok(Self { engine, layouts, variants, fields: FieldList::default() })
     }
 

@@ -15,7 +15,6 @@ use crate::Result;
 use crate::error::ensure;
 use crate::halo::Direction;
 use crate::halo::engine::Engine;
-use crate::halo::memory::Host;
 use crate::halo::plan::Layout;
 
 /// A plan that copies an array from one decomposition into another of the same shape: a transpose
@@ -38,7 +37,7 @@ use crate::halo::plan::Layout;
 /// # Ok::<(), ndhalo::Error>(())
 /// ```
 pub struct Redistribution {
-    engine: Engine<Host>,
+    engine: Engine,
     decompositions: [Decomposition; 2],
     blocks: [Vec<Block>; 2],
     /// The engine's parts: for contiguous arrays, then for the other strides met since.
@@ -71,7 +70,7 @@ impl Redistribution {
         let contiguous =
             [from, to].map(|own| Strides::contiguous(&owned_shape(own).collect_vec(), false));
         let layout = compile(from, &blocks, &contiguous).map(|layout| vec![layout]);
-        let engine = Engine::build(comm, Host::of(comm), layout)?;
+        let engine = Engine::build(comm, layout)?;
         Ok(Self { engine, decompositions, blocks, variants: vec![contiguous] })
     }
 
@@ -120,7 +119,7 @@ impl Redistribution {
             self.variants.truncate(1);
             self.engine.forget_variants();
         }
-        self.engine.add_variant(0, compile(&self.decompositions[0], &self.blocks, &memory)?)?;
+        self.engine.add_variant(0, compile(&self.decompositions[0], &self.blocks, &memory)?);
         self.variants.push(memory);
         Ok(self.variants.len() - 1)
     }

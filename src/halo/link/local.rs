@@ -1,7 +1,6 @@
 //! A rank that is its own peer.
 
 use super::{Flows, Step};
-use crate::halo::memory::Memory;
 use crate::{Buffer, Result};
 
 pub(crate) struct LocalLink {
@@ -16,13 +15,13 @@ impl LocalLink {
     }
 
     /// A split call must take its values now: the user may change them before it ends.
-    fn carries<M: Memory>(&self, [_, received]: &Flows<'_, M>) -> bool {
+    fn carries(&self, [_, received]: &Flows<'_>) -> bool {
         self.ends_are_apart
             && received.call.blocking
             && received.parts().all(|(_, lane)| lane.can_carry)
     }
 
-    pub(super) fn begin<M: Memory>(&mut self, flows: &Flows<'_, M>) -> Result<()> {
+    pub(super) fn begin(&mut self, flows: &Flows<'_>) -> Result<()> {
         if !self.carries(flows) {
             let bytes = flows[0].bytes();
             if self.buffer.len() < bytes {
@@ -34,7 +33,7 @@ impl LocalLink {
         Ok(())
     }
 
-    pub(super) fn finish<M: Memory>(&mut self, flows: &Flows<'_, M>) -> Step {
+    pub(super) fn finish(&mut self, flows: &Flows<'_>) -> Step {
         let [sent, received] = flows;
         if self.carries(flows) {
             for ((field, from), (_, to)) in sent.parts().zip(received.parts()) {

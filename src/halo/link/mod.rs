@@ -12,7 +12,6 @@ pub(super) use self::shared::{SharedLink, connect_shared};
 pub(super) use self::wire::WireLink;
 use super::flow::Flow;
 use super::header::Expectation;
-use super::memory::Memory;
 use super::tuner::Method;
 use crate::Result;
 use crate::comm::Runtime;
@@ -33,6 +32,14 @@ pub enum Route {
     Message,
     /// As messages of the transport that are sent or received in place.
     MessageInPlace,
+    /// Read by the peer's GPU from this rank's, in one process.
+    DeviceCopy,
+    /// The same between processes, through CUDA IPC.
+    DeviceIpc,
+    /// As a message of the transport, from GPU memory to GPU memory.
+    DeviceMessage,
+    /// From GPU memory through pinned host memory, and on by one of the host's routes.
+    Staged,
 }
 
 impl fmt::Display for Route {
@@ -44,6 +51,10 @@ impl fmt::Display for Route {
             Self::DirectCopy => "direct copy",
             Self::Message => "message",
             Self::MessageInPlace => "message in place",
+            Self::DeviceCopy => "device copy",
+            Self::DeviceIpc => "CUDA IPC",
+            Self::DeviceMessage => "device message",
+            Self::Staged => "staged",
         })
     }
 }
@@ -57,7 +68,7 @@ pub(super) enum Step {
 }
 
 /// The messages of a call: the one sent, and the one received.
-pub(super) type Flows<'a, M> = [Flow<'a, M>; 2];
+pub(super) type Flows<'a> = [Flow<'a>; 2];
 
 pub(super) enum Link {
     Local(LocalLink),
@@ -71,9 +82,9 @@ pub(super) enum Link {
 impl Link {
     /// Sends, or offers to. It never waits.
     #[inline(always)]
-    pub(super) fn begin<M: Memory>(
+    pub(super) fn begin(
         &mut self,
-        flows: &Flows<'_, M>,
+        flows: &Flows<'_>,
         choose: impl FnOnce() -> Method,
     ) -> Result<()> {
         match self {
@@ -101,11 +112,7 @@ impl Link {
 
     /// Makes progress, and unpacks what has come.
     #[inline(always)]
-    pub(super) fn advance<M: Memory>(
-        &mut self,
-        flows: &Flows<'_, M>,
-        expected: &Expectation,
-    ) -> Result<Step> {
+    pub(super) fn advance(&mut self, flows: &Flows<'_>, expected: &Expectation) -> Result<Step> {
         match self {
             Self::Local(local) => Ok(local.finish(flows)),
             Self::Remote { shared: Some(link), wire } => {

@@ -10,7 +10,6 @@ use crate::comm::Label;
 use crate::error::error;
 use crate::halo::flow::Flow;
 use crate::halo::header::{Expectation, Header};
-use crate::halo::memory::Memory;
 use crate::halo::tuner::Method;
 use crate::transport::shared::trade::{self, Post, Stage, Trade};
 use crate::transport::shared::{ArenaId, PeerArena, Reach, Slot, SlotAddress};
@@ -116,11 +115,7 @@ impl SharedLink {
     }
 
     #[inline(always)]
-    pub(super) fn begin<M: Memory>(
-        &mut self,
-        [sent, _]: &Flows<'_, M>,
-        choose: impl FnOnce() -> Method,
-    ) {
+    pub(super) fn begin(&mut self, [sent, _]: &Flows<'_>, choose: impl FnOnce() -> Method) {
         let bytes = sent.bytes();
         self.posted.flexible = sent.call.flexible;
         self.first_round = true;
@@ -132,7 +127,7 @@ impl SharedLink {
     }
 
     #[inline(always)]
-    fn post_whole<M: Memory>(&mut self, sent: &Flow<'_, M>, bytes: usize) {
+    fn post_whole(&mut self, sent: &Flow<'_>, bytes: usize) {
         self.route = Route::SharedSlot;
         if bytes > self.trade.outbox().capacity() && !self.grow(sent, bytes) {
             self.posted.flexible = false;
@@ -144,7 +139,7 @@ impl SharedLink {
     }
 
     #[inline(always)]
-    fn post_first<M: Memory>(&mut self, sent: &Flow<'_, M>, bytes: usize, stage: Stage) {
+    fn post_first(&mut self, sent: &Flow<'_>, bytes: usize, stage: Stage) {
         let header = Header { length: bytes as u64, ..sent.call.header };
         // SAFETY: the outbox is ours to write, and has an aligned place for a header.
         unsafe { self.trade.outbox().header().cast::<Header>().write(header) };
@@ -158,7 +153,7 @@ impl SharedLink {
     }
 
     #[cold]
-    fn grow<M: Memory>(&mut self, sent: &Flow<'_, M>, capacity: usize) -> bool {
+    fn grow(&mut self, sent: &Flow<'_>, capacity: usize) -> bool {
         let arena = sent.call.runtime.node().arena();
         let Some((larger, address)) = arena.and_then(|arena| arena.allocate(capacity)) else {
             return false;
@@ -171,7 +166,7 @@ impl SharedLink {
 
     /// Posts an offer, unless the method needs none or does not apply.
     #[inline(never)]
-    fn offer<M: Memory>(&mut self, sent: &Flow<'_, M>, method: Method) -> bool {
+    fn offer(&mut self, sent: &Flow<'_>, method: Method) -> bool {
         let stage = match method {
             Method::Lend if self.lend(sent) => {
                 self.route = Route::DirectCopy;
@@ -188,7 +183,7 @@ impl SharedLink {
     }
 
     /// Writes the address of each segment, if all can be read in place.
-    fn lend<M: Memory>(&mut self, sent: &Flow<'_, M>) -> bool {
+    fn lend(&mut self, sent: &Flow<'_>) -> bool {
         let outbox = self.trade.outbox();
         let room = outbox.capacity() / size_of::<usize>();
         let all_written = self.peer_can_read
@@ -209,7 +204,7 @@ impl SharedLink {
     }
 
     /// Writes the next chunk of a stream, or an empty one if we are not streaming.
-    fn write_chunk<M: Memory>(&mut self, sent: &Flow<'_, M>) -> Stage {
+    fn write_chunk(&mut self, sent: &Flow<'_>) -> Stage {
         let (mut chunk, bytes) = (0..0, sent.bytes());
         let streaming = self.route == Route::SharedStream && self.sent < bytes;
         if streaming {
@@ -269,11 +264,7 @@ impl SharedLink {
     }
 
     #[inline(always)]
-    pub(super) fn advance<M: Memory>(
-        &mut self,
-        flows: &Flows<'_, M>,
-        expected: &Expectation,
-    ) -> Result<Step> {
+    pub(super) fn advance(&mut self, flows: &Flows<'_>, expected: &Expectation) -> Result<Step> {
         let Some(post) = self.arrival(expected)? else {
             return Ok(Step::Waiting);
         };
@@ -287,7 +278,7 @@ impl SharedLink {
     }
 
     #[inline(always)]
-    fn unpack_whole<M: Memory>(&self, received: &Flow<'_, M>, bytes: usize) {
+    fn unpack_whole(&self, received: &Flow<'_>, bytes: usize) {
         let inbox = self.trade.inbox();
         assert!(bytes <= inbox.capacity(), "a whole message fits its slot");
         // SAFETY: the post makes the inbox ours to read, and it holds the message.
@@ -295,11 +286,7 @@ impl SharedLink {
     }
 
     #[inline(never)]
-    fn advance_in_rounds<M: Memory>(
-        &mut self,
-        [sent, received]: &Flows<'_, M>,
-        post: Post,
-    ) -> Result<Step> {
+    fn advance_in_rounds(&mut self, [sent, received]: &Flows<'_>, post: Post) -> Result<Step> {
         if self.posted.stage.continues() && !post.flexible {
             self.lease = None;
             self.post_whole(sent, sent.bytes());
@@ -333,7 +320,7 @@ impl SharedLink {
 
     /// Unpacks from the peer's own memory. If the peer has taken it back, the job has failed, and
     /// the reason is on its way.
-    fn borrow<M: Memory>(&mut self, received: &Flow<'_, M>) -> Result<bool> {
+    fn borrow(&mut self, received: &Flow<'_>) -> Result<bool> {
         let inbox = self.trade.inbox();
         if !trade::claim(inbox.lease()) {
             return Ok(false);

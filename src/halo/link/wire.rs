@@ -12,7 +12,6 @@ use crate::Result;
 use crate::comm::{Runtime, Transfer, Waiter};
 use crate::halo::flow::{Direction, Flow};
 use crate::halo::header::{Expectation, Header};
-use crate::halo::memory::Memory;
 use crate::transport::Completion;
 
 /// Where the payload starts in a buffer. The header comes just before it.
@@ -82,7 +81,7 @@ impl WireLink {
         }
     }
 
-    pub(super) fn begin<M: Memory>(&mut self, [sent, _]: &Flows<'_, M>) -> Result<()> {
+    pub(super) fn begin(&mut self, [sent, _]: &Flows<'_>) -> Result<()> {
         let call = sent.call;
         self.flexible = call.flexible;
         self.post_first_receive(call.runtime)?;
@@ -97,7 +96,7 @@ impl WireLink {
 
     /// Sends what a shared link had no room for. The peer has no receive posted for it.
     #[cold]
-    pub(super) fn take_over_send<M: Memory>(&mut self, sent: &Flow<'_, M>) -> Result<()> {
+    pub(super) fn take_over_send(&mut self, sent: &Flow<'_>) -> Result<()> {
         self.send_packed(sent, 0)?;
         self.sending = Sending::Unexpected;
         Ok(())
@@ -105,9 +104,9 @@ impl WireLink {
 
     /// Takes on the rest of a call whose shared link has ended.
     #[cold]
-    pub(super) fn take_over<M: Memory>(
+    pub(super) fn take_over(
         &mut self,
-        sent: &Flow<'_, M>,
+        sent: &Flow<'_>,
         to_send: bool,
         to_receive: bool,
     ) -> Result<()> {
@@ -136,12 +135,7 @@ impl WireLink {
     }
 
     /// Sends the header, and with it the first `attached` bytes of the payload.
-    fn send_header<M: Memory>(
-        &mut self,
-        sent: &Flow<'_, M>,
-        manner: u16,
-        attached: usize,
-    ) -> Result<()> {
+    fn send_header(&mut self, sent: &Flow<'_>, manner: u16, attached: usize) -> Result<()> {
         let header = Header { length: sent.bytes() as u64, manner, ..sent.call.header };
         self.outgoing.bytes_mut()[HEADER..PAYLOAD].copy_from_slice(bytemuck::bytes_of(&header));
         // SAFETY: the bytes are the transfer's own, and are not written again in this call.
@@ -150,7 +144,7 @@ impl WireLink {
         }
     }
 
-    fn send_packed<M: Memory>(&mut self, sent: &Flow<'_, M>, manner: u16) -> Result<()> {
+    fn send_packed(&mut self, sent: &Flow<'_>, manner: u16) -> Result<()> {
         let bytes = sent.bytes();
         self.route = Route::Message;
         self.outgoing.reserve(PAYLOAD + bytes)?;
@@ -164,7 +158,7 @@ impl WireLink {
         self.send_header(sent, manner, bytes)
     }
 
-    fn send_following<M: Memory>(&mut self, sent: &Flow<'_, M>) -> Result<()> {
+    fn send_following(&mut self, sent: &Flow<'_>) -> Result<()> {
         let payload = self.outgoing.part(PAYLOAD, sent.bytes());
         (self.sending, self.route) = (Sending::Unexpected, Route::Message);
         self.send_limit = self.send_limit.max(payload.len());
@@ -175,7 +169,7 @@ impl WireLink {
         }
     }
 
-    fn offer<M: Memory>(&mut self, sent: &Flow<'_, M>, manner: u16) -> Result<()> {
+    fn offer(&mut self, sent: &Flow<'_>, manner: u16) -> Result<()> {
         // The system gives a large buffer no pages until they are written.
         self.outgoing.reserve(PAYLOAD + sent.bytes())?;
         (self.sending, self.route) = (Sending::Offered, Route::MessageInPlace);
@@ -221,9 +215,9 @@ impl WireLink {
         Ok(false)
     }
 
-    pub(super) fn advance<M: Memory>(
+    pub(super) fn advance(
         &mut self,
-        [sent, received]: &Flows<'_, M>,
+        [sent, received]: &Flows<'_>,
         expected: &Expectation,
     ) -> Result<Step> {
         let runtime = sent.call.runtime;
@@ -258,7 +252,7 @@ impl WireLink {
         Ok(Step::Done)
     }
 
-    fn send_in_place<M: Memory>(&mut self, sent: &Flow<'_, M>) -> Result<()> {
+    fn send_in_place(&mut self, sent: &Flow<'_>) -> Result<()> {
         self.sending = Sending::InPlace;
         for segment in sent.segments() {
             let packed = self.outgoing.part(PAYLOAD + segment.bytes.start, segment.bytes.len());
@@ -269,7 +263,7 @@ impl WireLink {
         Ok(())
     }
 
-    fn receive_in_place<M: Memory>(&mut self, received: &Flow<'_, M>) -> Result<()> {
+    fn receive_in_place(&mut self, received: &Flow<'_>) -> Result<()> {
         let runtime = received.call.runtime;
         self.incoming.reserve(PAYLOAD + received.bytes())?;
         self.receiving = Receiving::InPlace;
@@ -284,7 +278,7 @@ impl WireLink {
         })
     }
 
-    fn unpack<M: Memory>(&mut self, received: &Flow<'_, M>) {
+    fn unpack(&mut self, received: &Flow<'_>) {
         let unpack = |bytes: std::ops::Range<usize>| {
             let packed = self.incoming.part(PAYLOAD + bytes.start, bytes.len());
             // SAFETY: the buffer is ours, idle, and holds these bytes.
@@ -338,11 +332,10 @@ impl WireLink {
 }
 
 /// Whether sending in segments saves a copy that is worth their extra messages.
-fn gains_in_place<M: Memory>(sent: &Flow<'_, M>) -> bool {
+fn gains_in_place(sent: &Flow<'_>) -> bool {
     let large = sent.call.runtime.settings().large_message;
     let lands_in_place = sent.call.direction == Direction::Exchange;
-    M::IS_HOST
-        && sent.bytes() >= large
+    sent.bytes() >= large
         && sent.bytes() / sent.segments().count().max(1) >= large / 2
         && sent.parts().any(|(_, lane)| lane.is_plain || (lane.peer_is_plain && lands_in_place))
 }

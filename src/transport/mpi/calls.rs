@@ -163,3 +163,14 @@ pub(super) unsafe fn max_tag() -> Result<u32> {
         Ok(*value.assume_init() as u32)
     }
 }
+
+/// Whether this MPI says that it takes pointers to CUDA memory. The query is an extension that
+/// Open MPI and MPICH share and others lack, so it is looked up at run time.
+pub(super) fn supports_cuda() -> bool {
+    // SAFETY: where the symbol exists, it is `int MPIX_Query_cuda_support(void)`.
+    unsafe {
+        let query = libc::dlsym(libc::RTLD_DEFAULT, c"MPIX_Query_cuda_support".as_ptr());
+        let query: Option<extern "C" fn() -> c_int> = std::mem::transmute(query);
+        query.is_some_and(|query| query() != 0)
+    }
+}

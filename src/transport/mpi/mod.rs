@@ -217,6 +217,10 @@ unsafe impl Transport for MpiTransport {
         self.support
     }
 
+    fn takes_device_pointers(&self) -> bool {
+        self.in_turn(|_| Ok(calls::supports_cuda())).unwrap_or(false)
+    }
+
     unsafe fn start_send(
         &self,
         to: usize,

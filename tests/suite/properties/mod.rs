@@ -1,7 +1,6 @@
 //! Seeded random halos against a serial oracle, bit for bit, on every route.
 
 mod elements;
-mod foreign_memory;
 mod oracle;
 mod pattern;
 
@@ -13,8 +12,7 @@ use ndhalo::{Communicator, Group, HaloBounds, HaloImpl, Result, Route, SpanHalo,
 use parking_lot::Mutex;
 
 use self::elements::{OddSized, OverAligned, awkward, chain, complex, inexact, larger, smaller};
-use self::foreign_memory::{Inverted, InvertedVec};
-use self::oracle::{Call, Oracle};
+use self::oracle::Oracle;
 use self::pattern::{Pattern, SEEDS_FOR_ALL_KINDS};
 use crate::common::variant::{ALL, Variant};
 use crate::common::{RANK_COUNTS, count, on_rank_counts};
@@ -89,32 +87,6 @@ fn a_users_group_matches_the_oracle() {
         let mut halo = HaloImpl::from_groups(comm, pattern.lens[comm.rank()], &owned, &ghosts)?;
         oracle.check_exchange(&mut halo, identity)?;
         oracle.check_reduce(&mut halo, identity, chain, chain)
-    });
-}
-
-#[test]
-fn a_users_memory_matches_the_oracle() {
-    for_each_pattern(&[1, 3], ALL, |comm, pattern, oracle| {
-        let ([owned, ghosts], len) = (pattern.groups(comm.rank()), pattern.lens[comm.rank()]);
-        let mut halo = HaloImpl::from_groups_in(Inverted, comm, len, &owned, &ghosts)?;
-        for call in [Call::Exchange, Call::Reduce(chain)] {
-            oracle.check(identity, call, &mut |values, is_split| {
-                let stored = &mut InvertedVec::upload(values);
-                match (call, is_split) {
-                    (Call::Exchange, false) => halo.exchange(stored),
-                    (Call::Reduce(op), false) => halo.reduce(stored, op),
-                    (Call::Exchange, true) => {
-                        halo.exchange_begin(stored).and_then(|()| halo.exchange_finalize(stored))
-                    }
-                    (Call::Reduce(op), true) => {
-                        halo.reduce_begin(stored).and_then(|()| halo.reduce_finalize(stored, op))
-                    }
-                }?;
-                stored.download(values);
-                Ok(Vec::new())
-            })?;
-        }
-        Ok(())
     });
 }
 
