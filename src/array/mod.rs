@@ -184,6 +184,11 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
     }
 
     /// The constants and offsets of the boundaries.
+    pub fn walls(&self) -> &Walls<'static, T> {
+        &self.storage.walls
+    }
+
+    /// [`walls`](Self::walls), to set.
     pub fn walls_mut(&mut self) -> &mut Walls<'static, T> {
         &mut self.storage.walls
     }

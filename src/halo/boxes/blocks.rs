@@ -76,7 +76,7 @@ impl Strides {
 /// A group in local indices, for an array of any strides.
 #[derive(Clone, Debug)]
 pub(super) struct Block {
-    peer: usize,
+    pub peer: usize,
     /// Each axis's first index, count and step.
     axes: Vec<(usize, usize, isize)>,
 }

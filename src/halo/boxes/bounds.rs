@@ -74,7 +74,7 @@ pub struct BoxBounds {
     widths: Widths,
     /// Applied in order. An axis of `None` is every axis.
     changes: Vec<(Option<usize>, Change)>,
-    pub(super) star: bool,
+    pub(crate) star: bool,
     pub(super) fortran_order: bool,
 }
 

@@ -13,9 +13,11 @@ mod in_flight;
 mod layout;
 mod partition;
 mod region;
-mod trace;
+#[allow(dead_code)]
+pub(crate) mod shell;
+pub(crate) mod trace;
 mod transfer;
-mod walls;
+pub(crate) mod walls;
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ const MAX_BOXES: usize = 1 << 20;
 
 /// Consecutive local cells of one axis, which show evenly spaced global cells.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Image {
+pub(crate) struct Image {
     pub local: Range<usize>,
     /// The global cell that the first shows; behind a constant, the cell at that wall.
     pub cell: usize,
@@ -59,7 +59,7 @@ impl Image {
 
 /// The images that make up the global `coordinates`, of which the first is at `local`. Those past
 /// an open side are left out.
-fn trace(
+pub(crate) fn trace(
     coordinates: Range<isize>,
     local: usize,
     len: usize,

@@ -36,7 +36,7 @@ pub struct Walls<'a, T> {
 }
 
 #[derive(Clone)]
-enum Value<'a, T> {
+pub(crate) enum Value<'a, T> {
     Uniform(T),
     Varying(Profile<'a, T>),
 }
@@ -83,7 +83,7 @@ impl<'a, T> Walls<'a, T> {
         self
     }
 
-    fn get(&self, axis: usize, side: Side) -> Option<&Value<'a, T>> {
+    pub(crate) fn get(&self, axis: usize, side: Side) -> Option<&Value<'a, T>> {
         self.values.iter().find(|entry| (entry.0, entry.1) == (axis, side)).map(|entry| &entry.2)
     }
 }
@@ -113,6 +113,16 @@ fn sum<T: Pod>(a: T, b: T) -> Option<T> {
     return_if_among!([i8, i16, i32, i64, i128, isize], x => x[0].wrapping_add(x[1]));
     return_if_among!([u8, u16, u32, u64, u128, usize], x => x[0].wrapping_add(x[1]));
     None
+}
+
+/// What a wall makes of the value that it shows, given its own `value` if it has one.
+#[inline(always)]
+pub(crate) fn through_wall<T: Pod>(kind: Boundary, shown: T, value: Option<T>) -> T {
+    if kind == Boundary::Constant {
+        return value.unwrap_or(T::zeroed());
+    }
+    let shown = negated(shown).filter(|_| kind.negates()).unwrap_or(shown);
+    value.and_then(|value| sum(value, shown)).unwrap_or(shown)
 }
 
 /// A box of ghosts that lie behind the same walls.
@@ -215,11 +225,7 @@ impl BoxLayout {
     pub(super) unsafe fn apply_walls<T: Pod>(&self, field: &RawField<'_, T>) {
         for patch in &self.patches {
             for &(axis, side, kind) in &patch.walls {
-                let through = |ghost: T, value: T| match kind {
-                    Boundary::Constant => value,
-                    _ => sum(value, negated(ghost).filter(|_| kind.negates()).unwrap_or(ghost))
-                        .unwrap_or(ghost),
-                };
+                let through = |ghost: T, value: T| through_wall(kind, ghost, Some(value));
                 let wall =
                     if side == Side::Prev { 0 } else { self.decomposition.shape()[axis] - 1 };
                 // SAFETY: the contract is the same.
@@ -232,11 +238,8 @@ impl BoxLayout {
                             cell[axis] = wall;
                             through(ghost, value(cell))
                         }),
-                        None if kind == Boundary::Constant => {
-                            patch.update(field, |_, _| T::zeroed())
-                        }
-                        None if kind.negates() => {
-                            patch.update(field, |ghost, _| negated(ghost).unwrap_or(ghost))
+                        None if kind == Boundary::Constant || kind.negates() => {
+                            patch.update(field, |ghost, _| through_wall(kind, ghost, None))
                         }
                         None => {}
                     }
