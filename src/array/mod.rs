@@ -1,6 +1,7 @@
 //! Containers: a halo plan together with its storage.
 
 mod algorithms;
+mod foreign;
 mod indices;
 mod movement;
 mod npy;

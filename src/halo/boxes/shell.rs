@@ -10,7 +10,7 @@ use super::trace::{Image, ghost_boxes};
 use super::{Boundary, BoxGroup, BoxLayout};
 use crate::halo::Direction;
 use crate::halo::engine::Engine;
-use crate::halo::memory::{Field, Host};
+use crate::halo::memory::Field;
 use crate::halo::plan::Layout;
 use crate::{Buffer, Communicator, Result};
 
@@ -31,7 +31,7 @@ pub(crate) struct Piece {
 
 /// The ghosts of several arrays, and the plan that fills them.
 pub(crate) struct Shells {
-    engine: Engine<Host>,
+    engine: Engine,
     cell_bytes: usize,
     pub pieces: Vec<Vec<Piece>>,
     pub buffers: Vec<Buffer<u8>>,
@@ -73,7 +73,7 @@ impl Shells {
             buffers.push(comm.agree(Buffer::zeroed(len.saturating_mul(cell_bytes)))?);
             pieces.push(own);
         }
-        let engine = Engine::build(comm, Host::of(comm), layouts.into_iter().collect())?;
+        let engine = Engine::build(comm, layouts.into_iter().collect())?;
         Ok(Self { engine, cell_bytes, pieces, buffers })
     }
 
