@@ -14,6 +14,8 @@
 mod array;
 mod buffer;
 mod comm;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod error;
 mod halo;
 mod launch;

@@ -4,13 +4,16 @@ use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use ndhalo::cuda::Gpu;
 use ndhalo::{Communicator, Error, Result};
 
 use crate::case::{self, Case};
+use crate::device::DeviceField;
+use crate::field::Field;
 use crate::graph::{self, Counts};
 use crate::pattern::{Direction, Pattern};
 use crate::report::{self, Row};
-use crate::setting::Setting;
+use crate::setting::{Setting, all_gather_text};
 use crate::{measure, on_first_rank, print};
 
 #[derive(clap::Args)]
@@ -28,6 +31,10 @@ pub struct Options {
     /// After each graph's exchange, also time the reduce that adds its ghosts into their owners
     #[arg(long, requires = "graphs")]
     reduce: bool,
+
+    /// Where the cells lie
+    #[arg(long, value_enum, default_value = "host")]
+    device: Device,
 
     /// Scale each case's bytes by a random factor from 0.5 to 2
     #[arg(long, value_name = "SEED")]
@@ -48,6 +55,14 @@ pub struct Options {
     /// Draw the progress bar even if standard error is no terminal, as under most launchers
     #[arg(long)]
     progress: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Device {
+    /// In the host's memory
+    Host,
+    /// In each rank's GPU
+    Cuda,
 }
 
 fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
@@ -112,9 +127,13 @@ impl Job {
 }
 
 /// **Collective.**
-pub fn run(comm: &Communicator, options: &Options, setting: &Setting) -> Result<()> {
+pub fn run(comm: &Communicator, options: &Options, mut setting: Setting) -> Result<()> {
     // Whatever can be refused is refused before any time is spent measuring.
     let cases = options.chosen_cases().map_err(Error::other)?;
+    let gpu = (options.device == Device::Cuda).then(|| Gpu::of(comm)).transpose()?;
+    if let Some(gpu) = &gpu {
+        setting.gpus = all_gather_text(comm, &format!("{} ({})", gpu.ordinal(), gpu.name()))?;
+    }
     let mut graphs = Vec::new();
     for path in &options.graphs {
         let exchange = Job::of_graph(comm, path)?;
@@ -131,10 +150,16 @@ pub fn run(comm: &Communicator, options: &Options, setting: &Setting) -> Result<
     let mut rows = Vec::new();
     for job in cases.iter().map(|case| Job::of_case(comm, case)).chain(graphs) {
         progress.set_message(report::printable(&job.name));
-        let figures = measure::measure(comm, &job.pattern, &|| progress.tick())?;
+        let (pattern, tick) = (&job.pattern, || progress.tick());
+        let figures = match &gpu {
+            None => measure::measure(comm, pattern, Field::zeroed(pattern.len), &tick),
+            Some(gpu) => {
+                measure::measure(comm, pattern, DeviceField::zeroed(gpu, pattern.len), &tick)
+            }
+        }?;
         let row = Row { name: job.name, family: job.family, graph: job.graph, figures };
         if options.json {
-            on_first_rank(comm, || progress.suspend(|| print(&report::json(&row, setting))))?;
+            on_first_rank(comm, || progress.suspend(|| print(&report::json(&row, &setting))))?;
         }
         rows.push(row);
         progress.inc(1);

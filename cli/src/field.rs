@@ -10,13 +10,15 @@ const HUGE_PAGE_CELLS: usize = (2 << 20) / size_of::<f64>();
 pub struct Field {
     base: *mut f64,
     len: usize,
+    /// Whether a timed step has found wrong values.
+    pub was_wrong: bool,
     _storage: Buffer<f64>,
 }
 
 impl Field {
     pub fn zeroed(len: usize) -> Result<Self> {
         let mut storage = Buffer::zeroed(len.max(1).next_multiple_of(HUGE_PAGE_CELLS))?;
-        Ok(Self { base: storage.as_mut_ptr(), len, _storage: storage })
+        Ok(Self { base: storage.as_mut_ptr(), len, was_wrong: false, _storage: storage })
     }
 
     pub fn cells(&mut self) -> &mut [f64] {

@@ -3,6 +3,7 @@
 mod bench;
 mod case;
 mod cells;
+mod device;
 mod field;
 mod graph;
 mod grid;
@@ -83,7 +84,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         let setting = Setting::gather(comm)?;
         match &arguments.command {
             Command::Info => on_first_rank(comm, || print(&setting.to_string())).map(drop),
-            Command::Bench(options) => bench::run(comm, options, &setting),
+            Command::Bench(options) => bench::run(comm, options, setting),
         }
     })
     .map(drop)

@@ -86,6 +86,11 @@ impl Pattern {
         }
     }
 
+    /// How many arrays a call takes.
+    pub fn fields(&self) -> usize {
+        if let Layout::Array(grid) = self.layout { grid.fields } else { 1 }
+    }
+
     /// The ranks that this one sends to or receives from, ascending.
     pub fn peers(&self) -> Vec<usize> {
         let mut peers: Vec<_> = self.owned.iter().chain(&self.halo).map(|face| face.peer).collect();
@@ -111,6 +116,14 @@ impl Pattern {
 
 pub fn cell_count(faces: &[Face]) -> usize {
     faces.iter().map(|face| face.cells.len()).sum()
+}
+
+/// The distinct positions of `faces` in order, each with how often it comes.
+pub fn counted_positions(faces: &[Face]) -> Vec<[u32; 2]> {
+    let mut positions: Vec<_> =
+        faces.iter().flat_map(|face| face.cells.positions()).copied().collect();
+    positions.sort_unstable();
+    positions.chunk_by(u32::eq).map(|repeats| [repeats[0], repeats.len() as u32]).collect()
 }
 
 /// A cell that this rank receives, and where it comes from.

@@ -1,5 +1,6 @@
 //! The library's plan for a pattern.
 
+use ndhalo::cuda::{DeviceHalo, Gpu};
 use ndhalo::ndarray::ArrayViewMut3;
 use ndhalo::{
     BoxHalo, Communicator, Decomposition, Fields, Group, HaloBounds, HaloImpl, Neighbour,
@@ -12,13 +13,19 @@ use crate::measure::Contender;
 use crate::pattern::{Direction, Face, Layout, Pattern};
 
 /// The library as a contender.
-pub trait Plan: Contender {
+pub trait Plan<S = Field>: Contender<S> {
     /// The route that the last call took to each neighbour.
     fn routes(&self) -> Vec<String>;
 }
 
+/// A plan for the host's memory.
+pub trait HostPlan: Plan {
+    /// **Collective.**
+    fn to_device(&self, gpu: &Gpu) -> Result<DeviceHalo>;
+}
+
 /// **Collective.**
-pub fn build(comm: &Communicator, pattern: &Pattern) -> Result<Box<dyn Plan>> {
+pub fn build(comm: &Communicator, pattern: &Pattern) -> Result<Box<dyn HostPlan>> {
     let Pattern { len, owned, halo, layout, direction } = pattern;
     let lists = |faces: &[Face]| -> Vec<_> {
         faces.iter().map(|face| (face.peer, face.cells.indices())).collect()
@@ -89,7 +96,13 @@ impl<G: Group> Plan for Directed<G> {
     }
 }
 
-fn routes_to(neighbours: impl Iterator<Item = Neighbour>) -> Vec<String> {
+impl<G: Group> HostPlan for Directed<G> {
+    fn to_device(&self, gpu: &Gpu) -> Result<DeviceHalo> {
+        self.0.to_device(gpu)
+    }
+}
+
+pub fn routes_to(neighbours: impl Iterator<Item = Neighbour>) -> Vec<String> {
     neighbours.filter_map(|neighbour| neighbour.route).map(|route| route.to_string()).collect()
 }
 
@@ -161,5 +174,11 @@ impl Contender for Arrays {
 impl Plan for Arrays {
     fn routes(&self) -> Vec<String> {
         routes_to(self.halo.neighbours())
+    }
+}
+
+impl HostPlan for Arrays {
+    fn to_device(&self, gpu: &Gpu) -> Result<DeviceHalo> {
+        self.halo.to_device(gpu)
     }
 }

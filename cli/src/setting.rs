@@ -14,6 +14,8 @@ pub struct Setting {
     pub hosts: Vec<String>,
     /// The cores that each rank may run on.
     pub binding: Vec<String>,
+    /// Each rank's GPU, if the job uses any.
+    pub gpus: Vec<String>,
 }
 
 impl Setting {
@@ -24,6 +26,7 @@ impl Setting {
             mpi: ndhalo::mpi_version(),
             hosts: all_gather_text(comm, &gethostname::gethostname().to_string_lossy())?,
             binding: all_gather_text(comm, &ranges(&info.cores))?,
+            gpus: Vec::new(),
             info,
         })
     }
@@ -55,8 +58,10 @@ impl fmt::Display for Setting {
             ("pool threads", &self.info.pool_threads.to_string()),
             ("shared-memory route", shared_memory),
         ];
+        let gpus = self.gpus.join(" | ");
+        let lines = lines.into_iter().chain((!gpus.is_empty()).then_some(("GPUs by rank", &*gpus)));
         let lines = lines.map(|(name, value)| format!("{:<21}{value}", format!("{name}:")));
-        f.write_str(&lines.join("\n"))
+        f.write_str(&Vec::from_iter(lines).join("\n"))
     }
 }
 

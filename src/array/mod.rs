@@ -1,6 +1,8 @@
 //! Containers: a halo plan together with its storage.
 
 mod algorithms;
+#[cfg(feature = "cuda")]
+pub(crate) mod device;
 mod foreign;
 mod indices;
 mod movement;
@@ -77,13 +79,7 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
     /// Swaps the cells of two arrays with the same boxes and bounds, as between time steps. Unlike
     /// `std::mem::swap`, it leaves each its own wall values.
     pub fn swap_cells(&mut self, other: &mut Self) -> Result<()> {
-        if !self.halo.layout().suits(other.halo.layout()) {
-            let error = error!(
-                InvalidArgument,
-                "`other` has other boxes, widths or boundaries; make it with `zeros_like`"
-            );
-            return Err(error.on_rank(self.comm().rank()));
-        }
+        check_suits(&self.halo, &other.halo)?;
         std::mem::swap(&mut self.storage.cells, &mut other.storage.cells);
         Ok(())
     }
@@ -91,19 +87,7 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
     fn with_halo(halo: BoxHalo) -> Result<Self> {
         let local = halo.local_shape();
         let allocate = || {
-            let axes = local.len();
-            ensure!(
-                D::NDIM.is_none_or(|own| own == axes),
-                InvalidArgument,
-                "the decomposition has {axes} axes, but the array's type has {}; use `Ix{axes}` or `IxDyn`",
-                D::NDIM.unwrap_or(0)
-            );
-            ensure!(
-                !halo.bounds().is_fortran_order(),
-                InvalidArgument,
-                "`bounds` asks for Fortran order, but a container is in C order; use a `BoxHalo` on an array of your own"
-            );
-            halo.layout().check_walls::<T>(None)?;
+            check_container::<T, D>(&halo)?;
             let (cells, memory) =
                 (Buffer::zeroed(local.iter().product())?, Strides::contiguous(local, false));
             Ok(Storage {
@@ -226,6 +210,35 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
     pub fn reduce_finalize(&mut self, op: impl Op<T>) -> Result<()> {
         self.halo.reduce_finalize(&mut self.storage, op)
     }
+}
+
+/// Checks that a container of these types can have this plan.
+fn check_container<T: Pod, D: Dimension>(halo: &BoxHalo) -> Result<()> {
+    let axes = halo.local_shape().len();
+    ensure!(
+        D::NDIM.is_none_or(|own| own == axes),
+        InvalidArgument,
+        "the decomposition has {axes} axes, but the array's type has {}; use `Ix{axes}` or `IxDyn`",
+        D::NDIM.unwrap_or(0)
+    );
+    ensure!(
+        !halo.bounds().is_fortran_order(),
+        InvalidArgument,
+        "`bounds` asks for Fortran order, but a container is in C order; use a `BoxHalo` on an array of your own"
+    );
+    halo.layout().check_walls::<T>(None)
+}
+
+/// Checks that the arrays of two plans can trade their cells.
+fn check_suits(own: &BoxHalo, other: &BoxHalo) -> Result<()> {
+    if own.layout().suits(other.layout()) {
+        return Ok(());
+    }
+    let error = error!(
+        InvalidArgument,
+        "`other` has other boxes, widths or boundaries; make it with `zeros_like`"
+    );
+    Err(error.on_rank(own.decomposition().comm().rank()))
 }
 
 fn dimension<D: Dimension>(lens: impl ExactSizeIterator<Item = usize>) -> D {

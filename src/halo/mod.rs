@@ -1,6 +1,8 @@
 //! Halos: plans that move values between owners and their ghosts.
 
 pub(crate) mod boxes;
+#[cfg(feature = "cuda")]
+pub(crate) mod device;
 pub(crate) mod engine;
 mod flow;
 mod group;
@@ -11,6 +13,7 @@ mod kernels;
 mod link;
 pub(crate) mod memory;
 mod overlap;
+mod phase;
 pub(crate) mod plan;
 mod selection;
 mod span;
@@ -28,6 +31,7 @@ pub(crate) use self::kernels::vectorized;
 pub use self::link::Route;
 use self::memory::Field;
 pub use self::memory::{Entries, Values};
+use self::phase::Phase;
 use self::plan::Layout;
 pub use self::span::{HaloBounds, SpanGroup, SpanHalo};
 pub use self::unstructured::{IndexGroup, UnstructuredHalo};
@@ -47,6 +51,8 @@ use crate::{Communicator, Result};
 /// Dropping a plan never waits, even with a call in flight.
 pub struct HaloImpl<G: Group> {
     engine: Engine,
+    #[cfg(feature = "cuda")]
+    comm: Communicator,
     _groups: PhantomData<fn(G)>,
 }
 
@@ -55,7 +61,12 @@ impl<G: Group> HaloImpl<G> {
     /// fills the `halo` groups'. **Collective.**
     pub fn from_groups(comm: &Communicator, len: usize, owned: &[G], halo: &[G]) -> Result<Self> {
         let layouts = Layout::new(comm, len, owned, halo).map(|layout| vec![layout]);
-        Ok(Self { engine: Engine::build(comm, layouts)?, _groups: PhantomData })
+        Ok(Self {
+            engine: Engine::build(comm, layouts)?,
+            #[cfg(feature = "cuda")]
+            comm: comm.clone(),
+            _groups: PhantomData,
+        })
     }
 
     /// Copies owned entries into their ghosts.

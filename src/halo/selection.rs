@@ -188,7 +188,7 @@ impl Selection {
     }
 
     /// The positions of the entries in `range`.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "cuda"))]
     pub(super) fn positions(&self, range: Range<usize>) -> Vec<usize> {
         let mut positions = Vec::with_capacity(range.len());
         self.for_each_stretch(range, |stretch, _| {
@@ -247,6 +247,12 @@ impl Selection {
             _ => None,
         };
         (self.pieces.len() <= MAX_PLAIN_RUNS).then(|| self.pieces.iter().map(end).collect())?
+    }
+
+    /// The indices of all its gathers, in order.
+    #[cfg(feature = "cuda")]
+    pub(super) fn indices(&self) -> &[u32] {
+        &self.indices
     }
 
     pub(super) fn heap_bytes(&self) -> usize {

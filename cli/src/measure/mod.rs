@@ -1,24 +1,26 @@
 //! Measures one pattern by every contender. `docs/command.md` describes the method.
 
 mod pairs;
+mod storage;
 mod timing;
 mod verify;
 
 use ndhalo::{Communicator, Result};
 
 pub use self::pairs::Pair;
+pub use self::storage::Storage;
 use self::timing::Stopwatch;
 use crate::field::Field;
 use crate::pattern::Pattern;
-use crate::plan::{self, Plan};
+use crate::plan::Plan;
 use crate::setting::all_gather_text;
 
 /// One way to move a pattern's cells.
-pub trait Contender {
+pub trait Contender<S = Field> {
     fn name(&self) -> &'static str;
 
     /// Moves the cells once, in the pattern's direction. **Collective.**
-    fn exchange(&mut self, field: &mut Field) -> Result<()>;
+    fn exchange(&mut self, field: &mut S) -> Result<()>;
 
     /// False only for the empty step that the others are measured against.
     fn delivers(&self) -> bool {
@@ -42,17 +44,19 @@ pub struct Figures {
 }
 
 /// Calls `before_round` ahead of each timed round, outside its time. **Collective.**
-pub fn measure(comm: &Communicator, pattern: &Pattern, before_round: &dyn Fn()) -> Result<Figures> {
-    let mut field = comm.agree(Field::zeroed(pattern.len))?;
-    let mut plan = plan::build(comm, pattern)?;
-    let mut peers = match plan::separate_calls(comm, pattern)? {
-        Some(separate) => vec![separate],
-        None => peers(comm, pattern, &field)?,
-    };
+pub fn measure<S: Storage>(
+    comm: &Communicator,
+    pattern: &Pattern,
+    field: Result<S>,
+    before_round: &dyn Fn(),
+) -> Result<Figures> {
+    let mut field = comm.agree(field)?;
+    let mut plan = field.plan(comm, pattern)?;
+    let mut peers = field.peers(comm, pattern)?;
 
-    let mut contenders: Vec<&mut dyn Contender> = vec![plan.as_mut()];
-    contenders.extend(peers.iter_mut().map(|peer| peer.as_mut() as &mut dyn Contender));
-    let stopwatch = Stopwatch::new(comm, pattern, before_round)?;
+    let mut contenders: Vec<&mut dyn Contender<S>> = vec![plan.as_mut()];
+    contenders.extend(peers.iter_mut().map(|peer| peer.as_mut() as &mut dyn Contender<S>));
+    let stopwatch = Stopwatch::new(comm, pattern, &field, before_round)?;
     let times = stopwatch.race(&mut field, &mut contenders)?;
     let route = routes_taken(comm, plan.as_ref())?;
     let [p50, p99] = stopwatch.percentiles(&mut field, plan.as_mut(), [50, 99])?;
@@ -67,16 +71,8 @@ pub fn measure(comm: &Communicator, pattern: &Pattern, before_round: &dyn Fn()) 
     })
 }
 
-#[cfg(feature = "mpi")]
-use crate::peers::all as peers;
-
-#[cfg(not(feature = "mpi"))]
-fn peers(_: &Communicator, _: &Pattern, _: &Field) -> Result<Vec<Box<dyn Contender>>> {
-    Ok(Vec::new())
-}
-
 /// The distinct routes of all ranks. **Collective.**
-fn routes_taken(comm: &Communicator, plan: &dyn Plan) -> Result<String> {
+fn routes_taken<S>(comm: &Communicator, plan: &dyn Plan<S>) -> Result<String> {
     let by_rank = all_gather_text(comm, &plan.routes().join("\n"))?;
     let mut routes: Vec<_> = by_rank.iter().flat_map(|routes| routes.lines()).collect();
     routes.sort_unstable();

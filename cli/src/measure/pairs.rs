@@ -2,10 +2,9 @@
 
 use ndhalo::{Communicator, Result};
 
+use super::Storage;
 use super::timing::Stopwatch;
-use crate::field::Field;
 use crate::pattern::Pattern;
-use crate::plan;
 use crate::setting::all_gather_lists;
 
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +19,7 @@ pub struct Pair {
 pub fn slowest(
     comm: &Communicator,
     pattern: &Pattern,
-    field: &mut Field,
+    field: &mut impl Storage,
     whole_time: f64,
     before_round: &dyn Fn(),
 ) -> Result<Option<Pair>> {
@@ -40,8 +39,8 @@ pub fn slowest(
         let couple = comm.split(mine.map_or(rank, |pair| pair[0]), rank as i64)?;
         let time = mine.map(|&[low, high]| {
             let share = pattern.only_with(low + high - rank, couple.size() - 1 - couple.rank());
-            let mut plan = plan::build(&couple, &share)?;
-            let stopwatch = Stopwatch::new(&couple, &share, before_round)?;
+            let mut plan = field.plan(&couple, &share)?;
+            let stopwatch = Stopwatch::new(&couple, &share, field, before_round)?;
             Ok(stopwatch.race(field, &mut [plan.as_mut()])?[0])
         });
         let times = comm.all_gather(&[comm.agree(time.unwrap_or(Ok(0.0)))?])?;
@@ -72,6 +71,7 @@ fn heats(pairs: &[[usize; 2]], ranks: usize) -> Vec<Vec<[usize; 2]>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::field::Field;
     use crate::pattern::{Direction, Face, Layout};
 
     #[test]

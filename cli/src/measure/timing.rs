@@ -4,11 +4,9 @@ use std::time::Instant;
 
 use ndhalo::{Communicator, Error, Result, ops};
 
-use super::Contender;
 use super::verify::verify;
-use crate::cells::{self, Cells};
-use crate::field::Field;
-use crate::pattern::{Direction, Face, Pattern, cell_count};
+use super::{Contender, Storage};
+use crate::pattern::{Direction, Pattern, cell_count};
 
 const ROUNDS: usize = 9;
 /// Enough for the library to try its routes for large faces and settle on one.
@@ -24,12 +22,12 @@ fn steps_a_round(cells: usize) -> usize {
 /// The step that exchanges nothing, whose time is taken off the others'.
 struct Idle;
 
-impl Contender for Idle {
+impl<S> Contender<S> for Idle {
     fn name(&self) -> &'static str {
         "none"
     }
 
-    fn exchange(&mut self, _: &mut Field) -> Result<()> {
+    fn exchange(&mut self, _: &mut S) -> Result<()> {
         Ok(())
     }
 
@@ -38,42 +36,33 @@ impl Contender for Idle {
     }
 }
 
-pub struct Stopwatch<'a> {
+pub struct Stopwatch<'a, S: Storage> {
     comm: &'a Communicator,
     pattern: &'a Pattern,
     before_round: &'a dyn Fn(),
-    sent: Vec<&'a Cells>,
-    received: Vec<&'a Cells>,
-    /// What an exchange of ones brings to the sum over the received faces.
-    weight: f64,
+    sent: S::Listed<'a>,
+    received: S::Listed<'a>,
     busiest_cells: usize,
     steps: usize,
 }
 
-impl<'a> Stopwatch<'a> {
+impl<'a, S: Storage> Stopwatch<'a, S> {
     /// **Collective.**
     pub fn new(
         comm: &'a Communicator,
         pattern: &'a Pattern,
+        field: &S,
         before_round: &'a dyn Fn(),
     ) -> Result<Self> {
-        let cells_of = |faces: &'a [Face]| faces.iter().map(|face| &face.cells).collect::<Vec<_>>();
-        let received = cells_of(pattern.received());
-        // A cell in m faces gets m values, and is read m times.
-        let mut positions: Vec<_> =
-            received.iter().flat_map(|cells| cells.positions()).copied().collect();
-        positions.sort_unstable();
-        let weight = positions.chunk_by(u32::eq).map(|repeats| repeats.len().pow(2)).sum::<usize>();
         let busiest_cells = comm.all_reduce(cell_count(pattern.sent()), ops::Max)?;
         Ok(Self {
             comm,
             pattern,
             before_round,
-            sent: cells_of(pattern.sent()),
-            received,
-            weight: weight as f64,
+            sent: comm.agree(field.list(pattern.sent()))?,
+            received: comm.agree(field.list(pattern.received()))?,
             busiest_cells,
-            steps: steps_a_round(busiest_cells),
+            steps: steps_a_round(busiest_cells).max(S::FEWEST_STEPS),
         })
     }
 
@@ -86,8 +75,8 @@ impl<'a> Stopwatch<'a> {
     /// microseconds an exchange on the slowest rank. **Collective.**
     pub fn race(
         &self,
-        field: &mut Field,
-        contenders: &mut [&mut dyn Contender],
+        field: &mut S,
+        contenders: &mut [&mut dyn Contender<S>],
     ) -> Result<Vec<f64>> {
         verify(self.comm, self.pattern, field, contenders)?;
         for contender in contenders.iter_mut() {
@@ -99,7 +88,7 @@ impl<'a> Stopwatch<'a> {
         // each refills them before its clock starts.
         let (mut order, mut turns) =
             (fastrand::Rng::with_seed(0), Vec::from_iter(0..contenders.len()));
-        let mut warm_round = |contender: &mut dyn Contender| {
+        let mut warm_round = |contender: &mut dyn Contender<S>| {
             self.round(field, contender, self.steps.min(WARM_UP_STEPS), None)?;
             self.round(field, contender, self.steps, None)
         };
@@ -118,12 +107,12 @@ impl<'a> Stopwatch<'a> {
     /// the clock at every step costs time, so this is a pass of its own. **Collective.**
     pub fn percentiles<const N: usize>(
         &self,
-        field: &mut Field,
-        contender: &mut dyn Contender,
+        field: &mut S,
+        contender: &mut dyn Contender<S>,
         percents: [usize; N],
     ) -> Result<[f64; N]> {
         let steps = self.steps.max(FEWEST_SAMPLES);
-        let mut step_times = |contender: &mut dyn Contender| -> Result<Vec<f64>> {
+        let mut step_times = |contender: &mut dyn Contender<S>| -> Result<Vec<f64>> {
             let mut clocks = vec![Instant::now(); steps + 1];
             self.round(field, contender, steps, Some(&mut clocks))?;
             Ok(clocks.windows(2).map(|step| microseconds(step[0], step[1])).collect())
@@ -140,16 +129,15 @@ impl<'a> Stopwatch<'a> {
     #[inline(never)]
     fn round(
         &self,
-        field: &mut Field,
-        contender: &mut dyn Contender,
+        field: &mut S,
+        contender: &mut dyn Contender<S>,
         steps: usize,
         mut clocks: Option<&mut [Instant]>,
     ) -> Result<f64> {
         let contender = std::hint::black_box(contender);
-        let weight = if contender.delivers() { self.weight } else { 0.0 };
         let accumulates = self.pattern.direction == Direction::Reduce;
-        let (mut expected, mut wrong_steps) = (0.0, 0);
-        field.cells().fill(0.0);
+        let (mut expected, delivered) = (0.0, f64::from(contender.delivers()));
+        field.clear()?;
         (self.before_round)();
         // A rank that comes late is waited for here, before any clock starts.
         self.comm.barrier()?;
@@ -160,24 +148,22 @@ impl<'a> Stopwatch<'a> {
         }
         for step in 0..steps {
             let value = (step % 7 + 1) as f64;
-            cells::rewrite(&self.sent, field.cells(), value);
+            field.rewrite(&self.sent, value)?;
             contender.exchange(field)?;
-            expected = value * weight + if accumulates { expected } else { 0.0 };
-            // Leaving early would strand the other ranks inside MPI.
-            wrong_steps += usize::from(cells::sum(&self.received, field.cells()) != expected);
+            expected = value * delivered + if accumulates { expected } else { 0.0 };
+            field.check(&self.received, expected)?;
             if let Some(clocks) = &mut clocks {
+                field.wait()?;
                 clocks[step + 1] = Instant::now();
             }
         }
+        field.wait()?;
         let mean = microseconds(start, Instant::now()) / steps as f64;
 
-        self.comm.agree(match wrong_steps {
-            0 => Ok(()),
-            _ => Err(Error::other(format!(
-                "{} delivered wrong values in {wrong_steps} of {steps} steps",
-                contender.name()
-            ))),
-        })?;
+        // Leaving at the first wrong value would have stranded the other ranks inside MPI.
+        let wrong =
+            || Error::other(format!("{} delivered wrong values in a timed step", contender.name()));
+        self.comm.agree(field.all_were_right()?.then_some(()).ok_or_else(wrong))?;
         self.comm.all_reduce(mean, ops::Max)
     }
 }
@@ -202,6 +188,7 @@ mod tests {
 
     use super::*;
     use crate::case::Case;
+    use crate::field::Field;
     use crate::launch::Launch;
     use crate::plan;
 
@@ -229,9 +216,11 @@ mod tests {
                 }
             };
             // With one step a round, no part of the delay could be averaged away.
-            let stopwatch = Stopwatch { steps: 1, ..Stopwatch::new(comm, &pattern, &sleep)? };
+            let mut field = Field::zeroed(pattern.len)?;
+            let stopwatch =
+                Stopwatch { steps: 1, ..Stopwatch::new(comm, &pattern, &field, &sleep)? };
             let mut plan = plan::build(comm, &pattern)?;
-            stopwatch.race(&mut Field::zeroed(pattern.len)?, &mut [plan.as_mut()])
+            stopwatch.race(&mut field, &mut [plan.as_mut()])
         });
         launch.finish();
         let times = times.unwrap();
@@ -283,8 +272,9 @@ mod tests {
             let pattern = pattern_of(comm, "span 4");
             let fault = (comm.rank() == 1).then_some((call, fault));
             let mut faulty = Faulty { plan: plan::build(comm, &pattern)?, calls: 0, fault };
-            let stopwatch = Stopwatch::new(comm, &pattern, &|| ())?;
-            Ok(stopwatch.race(&mut Field::zeroed(pattern.len)?, &mut [&mut faulty]).unwrap_err())
+            let mut field = Field::zeroed(pattern.len)?;
+            let stopwatch = Stopwatch::new(comm, &pattern, &field, &|| ())?;
+            Ok(stopwatch.race(&mut field, &mut [&mut faulty]).unwrap_err())
         });
         for error in errors.unwrap() {
             assert!(error.to_string().contains(message), "{error}");
@@ -295,6 +285,6 @@ mod tests {
     fn wrong_values_stop_every_rank() {
         assert_caught(1, |cells| cells.swap(0, 1), "cell 0 of rank 1");
         assert_caught(1, |cells| cells[500] = 0.0, "cell 500 of rank 1");
-        assert_caught(30, |cells| cells[3] += 1.0, "faulty delivered wrong values in 1 of");
+        assert_caught(30, |cells| cells[3] += 1.0, "faulty delivered wrong values in a timed step");
     }
 }

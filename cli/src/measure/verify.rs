@@ -2,23 +2,22 @@
 
 use ndhalo::{Communicator, Error, Result};
 
-use super::Contender;
-use crate::field::Field;
+use super::{Contender, Storage};
 use crate::pattern::{Direction, Pattern, arrivals};
 
 /// **Collective.**
-pub fn verify(
+pub fn verify<S: Storage>(
     comm: &Communicator,
     pattern: &Pattern,
-    field: &mut Field,
-    contenders: &mut [&mut dyn Contender],
+    field: &mut S,
+    contenders: &mut [&mut dyn Contender<S>],
 ) -> Result<()> {
     let ranks = comm.size();
     // Distinct for every cell of every rank, never zero, and small enough to add exactly.
     let label = |rank: usize, position: usize| (1 + position * ranks + rank) as f64;
-    let before = || (0..pattern.len).map(|position| label(comm.rank(), position));
+    let before = Vec::from_iter((0..pattern.len).map(|position| label(comm.rank(), position)));
 
-    let mut expected: Vec<f64> = before().collect();
+    let mut expected = before.clone();
     for arrival in arrivals(comm, pattern.sent(), pattern.received())? {
         let value = label(arrival.source_rank, arrival.source_position);
         match pattern.direction {
@@ -27,9 +26,9 @@ pub fn verify(
         }
     }
     for contender in contenders {
-        field.cells().iter_mut().zip(before()).for_each(|(cell, label)| *cell = label);
+        field.store(&before)?;
         contender.exchange(field)?;
-        let found = field.cells();
+        let found = field.load()?;
         comm.agree(match found.iter().zip(&expected).position(|(a, b)| a != b) {
             None => Ok(()),
             Some(at) => Err(Error::other(format!(

@@ -33,5 +33,8 @@ pub fn json(row: &Row, setting: &Setting) -> String {
         ("hosts", json!(setting.hosts)),
         ("binding", json!(setting.binding)),
     ]);
+    if !setting.gpus.is_empty() {
+        fields.push(("gpus", json!(setting.gpus)));
+    }
     serde_json::Value::from_iter(fields).to_string()
 }

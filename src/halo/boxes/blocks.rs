@@ -62,7 +62,7 @@ impl Strides {
 
     /// Whether an array of the same shape with these `strides` lies in memory alike.
     #[inline]
-    pub(super) fn matches(&self, shape: &[usize], strides: &[isize]) -> bool {
+    pub(crate) fn matches(&self, shape: &[usize], strides: &[isize]) -> bool {
         self.span == 0
             || (shape.iter().zip(strides).zip(&self.strides))
                 .all(|((&len, theirs), ours)| len == 1 || theirs == ours)
@@ -74,7 +74,7 @@ impl Strides {
 }
 
 /// A group in local indices, for an array of any strides.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Block {
     pub peer: usize,
     /// Each axis's first index, count and step.
@@ -82,6 +82,13 @@ pub(super) struct Block {
 }
 
 impl Block {
+    pub(super) fn of_ghosts(peer: usize, images: &[Image]) -> Self {
+        Self {
+            peer,
+            axes: images.iter().map(|image| (image.local.start, image.local.len(), 1)).collect(),
+        }
+    }
+
     /// Both ends must list their cells in the same order, whatever their own strides.
     pub(super) fn group(&self, memory: &Strides, fortran_order: bool) -> BoxGroup {
         let along = || self.axes.iter().zip(&memory.strides);
@@ -125,13 +132,7 @@ impl Blocks {
                     [(image.cell - cells.start) as isize, image.local.len() as isize, image.step]
                 });
                 requests.entry(peer).or_default().extend(request);
-                halo.push(Block {
-                    peer,
-                    axes: part
-                        .iter()
-                        .map(|image| (image.local.start, image.local.len(), 1))
-                        .collect(),
-                });
+                halo.push(Block::of_ghosts(peer, &part));
                 images.push(part);
             }
         }

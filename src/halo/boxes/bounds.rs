@@ -40,7 +40,7 @@ pub enum Boundary {
 }
 
 impl Boundary {
-    pub(super) fn negates(self) -> bool {
+    pub(crate) fn negates(self) -> bool {
         matches!(self, Self::AntiReflect | Self::AntiSymmetric)
     }
 

@@ -12,13 +12,14 @@ use super::layout::BoxLayout;
 use crate::Result;
 use crate::error::ensure;
 use crate::halo::Direction;
+pub(super) use crate::halo::Phase;
 use crate::halo::engine::Engine;
 use crate::halo::memory::Field;
 use crate::ops::{Op, Second};
 
 /// A plan forgets the strides that it has compiled for when it has met this many kinds, beyond two
 /// for each layout.
-pub(super) const MAX_VARIANTS: usize = 256;
+pub(crate) const MAX_VARIANTS: usize = 256;
 
 /// A layout, compiled for arrays of some strides. The engine numbers its parts alike.
 pub(super) struct Variant {
@@ -33,16 +34,49 @@ pub(super) struct FieldList(Vec<Field<'static>>);
 // SAFETY: its addresses are followed only within the call that stored them.
 unsafe impl Send for FieldList {}
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
-    Whole,
-    Begin,
-    Finalize,
-}
-
 /// The layout of a call's `number`th array: its own in a joined plan, or else the only one.
 pub(super) fn layout_index(layouts: &[Arc<BoxLayout>], number: usize) -> usize {
     if layouts.len() == 1 { 0 } else { number }
+}
+
+/// Checks a call's `number`th array, which has an `own` layout if it is a container. Gives the
+/// index of its layout in the plan.
+#[inline(always)]
+pub(crate) fn check_array(
+    layouts: &[Arc<BoxLayout>],
+    number: usize,
+    shape: &[usize],
+    own: Option<&BoxLayout>,
+) -> Result<usize> {
+    let (index, count) = (layout_index(layouts, number), layouts.len());
+    ensure!(
+        index < count,
+        InvalidArgument,
+        "`fields` has more arrays than the {count} halos that were joined; pass one for each"
+    );
+    let layout = &layouts[index];
+    ensure!(
+        shape.iter().eq(&layout.local_shape),
+        InvalidArgument,
+        "array {number} of `fields` has the shape {shape:?}; pass one of the local shape {:?}, which includes the ghosts",
+        layout.local_shape
+    );
+    ensure!(
+        own.is_none_or(|own| own.digest == layout.digest || own.suits(layout)),
+        InvalidArgument,
+        "array {number} of `fields` has other boxes, widths or boundaries than the plan; pass the arrays in the order that their halos were joined"
+    );
+    Ok(index)
+}
+
+#[inline(always)]
+pub(crate) fn check_count(arrays: usize, layouts: usize) -> Result<()> {
+    ensure!(
+        arrays >= layouts,
+        InvalidArgument,
+        "`fields` has {arrays} arrays, but the plan is for {layouts}; pass one for each"
+    );
+    Ok(())
 }
 
 /// Checks each array, and lists it for the engine.
@@ -56,27 +90,8 @@ struct Listing<'a> {
 impl Listing<'_> {
     #[inline(always)]
     fn checked<T: Pod>(&mut self, array: RawField<'_, T>) -> Result<Field<'static>> {
-        let (number, count) = (self.fields.len(), self.layouts.len());
-        let index = layout_index(self.layouts, number);
-        ensure!(
-            index < count,
-            InvalidArgument,
-            "`fields` has more arrays than the {count} halos that were joined; pass one for each"
-        );
-        let layout = &self.layouts[index];
-        ensure!(
-            array.shape.iter().eq(&layout.local_shape),
-            InvalidArgument,
-            "array {number} of `fields` has the shape {:?}; pass one of the local shape {:?}, which includes the ghosts",
-            array.shape,
-            layout.local_shape
-        );
-        ensure!(
-            array.layout.is_none_or(|own| own.digest == layout.digest || own.suits(layout)),
-            InvalidArgument,
-            "array {number} of `fields` has other boxes, widths or boundaries than the plan; pass the arrays in the order that their halos were joined"
-        );
-        layout.check_walls(array.walls)?;
+        let index = check_array(self.layouts, self.fields.len(), array.shape, array.layout)?;
+        self.layouts[index].check_walls(array.walls)?;
         let fits = |variant: &Variant| {
             variant.layout == index && variant.memory.matches(array.shape, array.strides)
         };
@@ -190,12 +205,7 @@ impl BoxHalo {
         }
         fields.clear();
         let listed = each(&mut Listing { engine, layouts, variants, fields }).and_then(|()| {
-            let (arrays, count) = (fields.len(), layouts.len());
-            ensure!(
-                arrays >= count,
-                InvalidArgument,
-                "`fields` has {arrays} arrays, but the plan is for {count}; pass one for each"
-            );
+            check_count(fields.len(), layouts.len())?;
             engine.check_total(fields)
         });
         listed.map_err(|error| engine.refuse(error))
@@ -207,13 +217,7 @@ impl BoxHalo {
     #[inline(always)]
     unsafe fn run_engine(&mut self, direction: Direction, phase: Phase) -> Result<()> {
         // SAFETY: by this function's contract; arrays that are borrowed exclusively are distinct.
-        unsafe {
-            match phase {
-                Phase::Whole => self.engine.run(direction, &self.fields.0),
-                Phase::Begin => self.engine.begin(direction, &self.fields.0),
-                Phase::Finalize => self.engine.finalize(direction, &self.fields.0),
-            }
-        }
+        unsafe { phase.run(&mut self.engine, direction, &self.fields.0) }
     }
 
     #[inline(always)]

@@ -23,10 +23,10 @@ pub(crate) struct BoxLayout {
     /// The same on all ranks for the same layout.
     pub digest: u64,
     /// Whether any rank has a wall that needs a signed type.
-    pub(super) negates: bool,
-    pub(super) patches: Vec<Patch>,
-    owned: Vec<Block>,
-    halo: Vec<Block>,
+    pub negates: bool,
+    pub patches: Vec<Patch>,
+    pub(super) owned: Vec<Block>,
+    pub(super) halo: Vec<Block>,
 }
 
 impl BoxLayout {

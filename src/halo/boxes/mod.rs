@@ -6,6 +6,8 @@ mod calls;
 #[cfg(feature = "mpi")]
 mod cartesian;
 mod decomposition;
+#[cfg(feature = "cuda")]
+mod device;
 mod directory;
 pub(crate) mod fields;
 mod grid;
@@ -26,7 +28,9 @@ use itertools::Itertools;
 pub use self::blocks::BoxGroup;
 pub(crate) use self::blocks::Strides;
 pub use self::bounds::{Boundary, BoxBounds, Side};
-use self::calls::{FieldList, Phase, Variant};
+use self::calls::{FieldList, Variant};
+#[cfg(feature = "cuda")]
+pub(super) use self::calls::{MAX_VARIANTS, check_array, check_count};
 pub(super) use self::decomposition::MAX_CELLS;
 pub use self::decomposition::{Decomposition, MAX_AXES};
 pub use self::fields::{Field, Fields, Walled};
@@ -35,8 +39,8 @@ pub(crate) use self::layout::BoxLayout;
 pub use self::region::Region;
 pub use self::transfer::Redistribution;
 pub use self::walls::Walls;
-use super::Neighbour;
 use super::engine::Engine;
+use super::{Neighbour, Phase};
 use crate::error::ensure;
 use crate::{Communicator, Result};
 

@@ -126,11 +126,11 @@ pub(crate) fn through_wall<T: Pod>(kind: Boundary, shown: T, value: Option<T>) -
 }
 
 /// A box of ghosts that lie behind the same walls.
-pub(super) struct Patch {
-    images: Vec<Image>,
+pub(crate) struct Patch {
+    pub(super) images: Vec<Image>,
     /// Each wall's axis, side and kind, in the order that they apply: axis by axis, as in
     /// `numpy.pad`, from the last constant on.
-    walls: Vec<(usize, Side, Boundary)>,
+    pub walls: Vec<(usize, Side, Boundary)>,
 }
 
 impl Patch {
@@ -142,6 +142,12 @@ impl Patch {
         let mut walls: Vec<_> = images.iter().enumerate().flat_map(of_axis).collect();
         walls.drain(..walls.iter().rposition(|wall| wall.2 == Boundary::Constant).unwrap_or(0));
         (!walls.is_empty()).then_some(Self { images, walls })
+    }
+
+    /// Whether the ghosts show their cells negated.
+    pub(super) fn negates(&self) -> bool {
+        self.walls[0].2 != Boundary::Constant
+            && self.walls.iter().filter(|wall| wall.2.negates()).count() % 2 == 1
     }
 
     /// Replaces each ghost by `update(ghost, the global cell that it shows)`.
@@ -217,6 +223,10 @@ impl BoxLayout {
         Ok(())
     }
 
+    pub(super) fn cell_at_wall(&self, axis: usize, side: Side) -> usize {
+        if side == Side::Prev { 0 } else { self.decomposition.shape()[axis] - 1 }
+    }
+
     /// Finishes an exchange.
     ///
     /// # Safety
@@ -226,8 +236,7 @@ impl BoxLayout {
         for patch in &self.patches {
             for &(axis, side, kind) in &patch.walls {
                 let through = |ghost: T, value: T| through_wall(kind, ghost, Some(value));
-                let wall =
-                    if side == Side::Prev { 0 } else { self.decomposition.shape()[axis] - 1 };
+                let wall = self.cell_at_wall(axis, side);
                 // SAFETY: the contract is the same.
                 unsafe {
                     match field.walls.and_then(|walls| walls.get(axis, side)) {
@@ -255,11 +264,9 @@ impl BoxLayout {
     ///
     /// As for [`apply_walls`](Self::apply_walls).
     pub(super) unsafe fn flip_signs<T: Pod>(&self, field: &RawField<'_, T>) {
-        for patch in self.patches.iter().filter(|patch| patch.walls[0].2 != Boundary::Constant) {
-            if patch.walls.iter().filter(|wall| wall.2.negates()).count() % 2 == 1 {
-                // SAFETY: the contract is the same.
-                unsafe { patch.update(field, |ghost, _| negated(ghost).unwrap_or(ghost)) };
-            }
+        for patch in self.patches.iter().filter(|patch| patch.negates()) {
+            // SAFETY: the contract is the same.
+            unsafe { patch.update(field, |ghost, _| negated(ghost).unwrap_or(ghost)) };
         }
     }
 }

@@ -1,0 +1,188 @@
+//! One call: check, pack in one launch, trade messages, unpack in one launch.
+
+use bytemuck::Zeroable;
+
+use super::abi::{self, ALIGNMENT, Kind, Launch, MAX_FIELDS, Op, THREADS, UNROLL};
+use super::element::Element;
+use super::part::Stage;
+use super::{DeviceHalo, DeviceView, walls};
+use crate::Result;
+use crate::cuda::Gpu;
+use crate::error::ensure;
+use crate::halo::{Direction, Phase};
+use crate::ops::OpKind;
+
+/// More blocks for one field would gain nothing, and a launch's must be counted in 31 bits.
+const MOST_BLOCKS: u32 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Call {
+    pub direction: Direction,
+    pub phase: Phase,
+    /// `None` in an exchange, and at the beginning of a reduce.
+    pub op: Option<OpKind>,
+}
+
+/// An array that has been checked against the plan.
+#[derive(Clone, Copy)]
+pub(super) struct Listed {
+    pub layout: usize,
+    pub part: usize,
+    /// The address of position zero.
+    pub cells: u64,
+    pub entry_bytes: usize,
+    /// Identifies the element type and the values an entry.
+    pub signature: u64,
+    pub element: Element,
+    pub op: Op,
+    /// Its offset in the table of walls.
+    pub walls: Option<usize>,
+}
+
+impl DeviceHalo {
+    pub(super) fn call(&mut self, views: &[DeviceView<'_>], call: Call) -> Result<()> {
+        let _current = self.gpu.context.enter()?;
+        let carries = call.phase == Phase::Whole && self.ends_are_apart;
+        self.list(views, call).map_err(|error| self.engine().refuse(error))?;
+        self.check_order(call).map_err(|error| error.on_rank(self.outline.rank))?;
+        self.prepare(views, call, carries).map_err(|error| self.engine().refuse(error))?;
+        // From here on neighbours depend on the call. If it ends badly, so does the job.
+        self.run(views, call, carries).map_err(|error| self.engine().runtime.fail(error))
+    }
+
+    fn check_order(&mut self, call: Call) -> Result<()> {
+        let sizes = self.fields.iter().map(|field| field.entry_bytes);
+        if call.phase != Phase::Finalize {
+            self.traffic.carrier.engine.check_idle()?;
+            self.begun.clear();
+            self.begun.extend(sizes);
+            return Ok(());
+        }
+        self.traffic.carrier.check_finalize(&self.fields, call.direction)?;
+        ensure!(
+            sizes.eq(self.begun.iter().copied()),
+            InvalidArgument,
+            "`fields` are other than those that the call began with; pass the same"
+        );
+        Ok(())
+    }
+
+    /// Does all that can fail for want of memory.
+    fn prepare(&mut self, views: &[DeviceView<'_>], call: Call, carries: bool) -> Result<()> {
+        let Call { direction, phase, .. } = call;
+        self.wall_table.clear();
+        for (field, view) in self.fields.iter_mut().zip(views) {
+            for packs in [true, false] {
+                self.parts[field.part].prepare(
+                    &self.gpu,
+                    &self.outline,
+                    Stage { direction, packs, carries },
+                )?;
+            }
+            if let (Some(layout), Direction::Exchange, Phase::Whole | Phase::Finalize) =
+                (self.boxes.get(field.layout), direction, phase)
+            {
+                field.walls = walls::append(layout, view, &mut self.wall_table)?;
+            }
+        }
+        if phase == Phase::Finalize {
+            Ok(())
+        } else {
+            self.traffic.reserve(&self.fields, direction, carries)
+        }
+    }
+
+    fn run(&mut self, views: &[DeviceView<'_>], call: Call, carries: bool) -> Result<()> {
+        let (gpu, Call { direction, phase, .. }) = (views[0].gpu, call);
+        let has_messages =
+            !(carries && self.outline.ranks.iter().all(|&rank| rank == self.outline.rank));
+        // The last call, which may have been on another stream, used the same buffers and tables.
+        let reuses_memory = has_messages || !self.wall_table.is_empty();
+        if reuses_memory {
+            self.last_use.hold_back(gpu)?;
+        }
+        views[1..].iter().try_for_each(|view| gpu.wait_for(view.gpu))?;
+
+        self.addresses.clear();
+        if has_messages && phase != Phase::Finalize {
+            self.traffic.open(&self.fields, direction, &mut self.addresses)?;
+            self.launch(gpu, Stage { direction, packs: true, carries })?;
+            self.traffic.send(gpu, call)?;
+        }
+        // SAFETY: the call that began has reserved the staging, and waited for the GPU.
+        unsafe { self.traffic.carrier.run(&self.fields, call) }?;
+        if phase != Phase::Begin {
+            if has_messages {
+                self.traffic.receive(gpu, &self.fields, direction, &mut self.addresses)?;
+            }
+            self.launch(gpu, Stage { direction, packs: false, carries })?;
+        }
+
+        if reuses_memory {
+            self.last_use.record(gpu)?;
+        }
+        views[1..].iter().try_for_each(|view| view.gpu.wait_for(gpu))
+    }
+
+    fn launch(&mut self, gpu: &Gpu, stage: Stage) -> Result<()> {
+        let mut addresses = 0;
+        if !self.addresses.is_empty() {
+            let mirror = &mut self.address_mirrors[stage.number()][self.traffic.half()];
+            addresses = mirror.update(gpu, bytemuck::cast_slice(&self.addresses))?;
+        }
+        let mut wall_table = 0;
+        if !stage.packs && !self.wall_table.is_empty() {
+            wall_table = self.wall_mirror.update(gpu, &self.wall_table)?;
+        }
+        for fields in self.fields.chunks(MAX_FIELDS) {
+            let table = |field: &Listed| self.parts[field.part].table(stage);
+            let only_moves = |field: &Listed| {
+                table(field).only_moves
+                    && (stage.packs || (field.op == Op::Copy && field.walls.is_none()))
+            };
+            let only_copies = fields.iter().all(only_moves);
+            let (mut launch, mut blocks) =
+                (Launch { count: fields.len() as u64, ..Launch::zeroed() }, 0);
+            for (field, described) in fields.iter().zip(&mut launch.fields) {
+                let table = table(field);
+                let (kind, unit_bytes) = match field.element.kind {
+                    kind if kind != Kind::Opaque && !only_moves(field) => {
+                        (kind, field.element.bytes)
+                    }
+                    _ => (
+                        Kind::Opaque,
+                        1 << (field.cells as usize | field.entry_bytes | ALIGNMENT)
+                            .trailing_zeros(),
+                    ),
+                };
+                let slices = ((field.entry_bytes / unit_bytes) as u32)
+                    .saturating_mul(if only_copies { 1 } else { UNROLL });
+                *described = abi::Field {
+                    cells: field.cells,
+                    work: table.work.address,
+                    jobs: table.jobs.address,
+                    messages: addresses,
+                    walls: field
+                        .walls
+                        .filter(|_| !stage.packs)
+                        .map_or(0, |offset| wall_table + offset as u64),
+                    pairs: table.pairs,
+                    first_block: blocks,
+                    slices: slices.min(MOST_BLOCKS / table.tiles.max(1)).clamp(1, THREADS),
+                    entry_bytes: field.entry_bytes as u32,
+                    unit_bytes: unit_bytes as u8,
+                    kind: kind as u8,
+                    op: if stage.packs { Op::Copy } else { field.op } as u8,
+                    unused: 0,
+                };
+                blocks += table.tiles * described.slices;
+                addresses += (self.outline.ranks.len() * size_of::<u64>()) as u64;
+            }
+            let kernel = if only_copies { self.copy } else { self.combine };
+            // SAFETY: the tables name only positions of the layouts that the arrays were checked
+            // against, and entries of messages that have room for them.
+            unsafe { kernel.launch(gpu, blocks, THREADS, &launch) }?;
+        }
+        Ok(())
+    }
+}
