@@ -23,6 +23,7 @@ mod mesh;
 pub mod ops;
 mod settings;
 mod signature;
+mod stencil;
 pub mod transport;
 
 #[cfg(feature = "mpi")]
@@ -50,6 +51,7 @@ pub use crate::mesh::{
     Transform, partition,
 };
 pub use crate::settings::Settings;
+pub use crate::stencil::{Neighbourhood, Point, Reach, Scheme, Stencil, Steps, Tuning, Weight};
 
 /// For bindings to other languages: arrays that they allocated, and memory that they view.
 pub mod foreign {

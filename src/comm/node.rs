@@ -45,6 +45,12 @@ impl Pool {
             None => work(),
         }
     }
+
+    /// Runs `work` on this thread, and what it spawns on the pool.
+    #[allow(dead_code)]
+    pub(crate) fn in_place_scope<'a>(&self, work: impl FnOnce(&rayon::Scope<'a>)) {
+        self.0.as_ref().expect("a rank with several threads has a pool").in_place_scope(work);
+    }
 }
 
 impl Communicator {

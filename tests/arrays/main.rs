@@ -1,4 +1,4 @@
-//! Tests of box halos, decompositions, distributed arrays and their files. One module a topic.
+//! Tests of box halos, decompositions, distributed arrays, their files and their time steps. One module a topic.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -19,4 +19,5 @@ mod oracle;
 mod properties;
 mod random;
 mod regions;
+mod stencil;
 mod values;
