@@ -68,6 +68,13 @@ impl Error {
         self.0.rank
     }
 
+    /// The error of a rank that has caught this panic.
+    pub(crate) fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)");
+        Self::new(ErrorKind::Panicked, format_args!("panicked: {text}"))
+    }
+
     /// Names the rank, unless the error already names one.
     pub(crate) fn on_rank(mut self, rank: usize) -> Self {
         self.0.rank.get_or_insert(rank);

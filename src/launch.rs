@@ -103,11 +103,7 @@ impl Settings {
         let comm = Communicator::unsettled(transport, team, self.clone());
         let result = comm.settle().and_then(|()| {
             let guarded = || catch_unwind(AssertUnwindSafe(|| main(&comm)));
-            comm.runtime().in_pool(guarded).unwrap_or_else(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                let text = text.or(panic.downcast_ref::<&str>().copied());
-                Err(error!(Panicked, "panicked: {}", text.unwrap_or("(no message)")))
-            })
+            comm.runtime().in_pool(guarded).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
         });
         let result = result.map_err(|error| error.on_rank(comm.rank()));
         let job = comm.close_with(result.as_ref().err());

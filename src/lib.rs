@@ -21,6 +21,7 @@ mod halo;
 mod launch;
 mod mesh;
 pub mod ops;
+mod profile;
 mod settings;
 mod signature;
 mod stencil;
@@ -34,7 +35,10 @@ pub use crate::array::{
     DistributedArray, DistributedVector, NpyElement, Number, Sortable, Storage,
 };
 pub use crate::buffer::Buffer;
-pub use crate::comm::{Communicator, Info};
+pub use crate::comm::{
+    AnyRequest, Batch, Communicator, Info, Message, Parts, Request, Requests, Senders, Status,
+    wait_all, wait_any,
+};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::halo::boxes::{
     Boundary, BoxBounds, BoxGroup, BoxHalo, Decomposition, Field, Fields, InFlight, MAX_AXES,
@@ -57,6 +61,16 @@ pub use crate::stencil::{Neighbourhood, Point, Reach, Scheme, Stencil, Steps, Tu
 pub mod foreign {
     pub use crate::buffer::Allocation;
     pub use crate::halo::boxes::fields::{Dynamic, DynamicFields, Pass, RawField};
+}
+
+/// The one seam through which every operation can be seen. The profile attaches here.
+pub mod observe {
+    pub use crate::comm::observer::{Event, Kind, NamedRegion, Observer, Record};
+}
+
+/// Messages and collectives whose element type is chosen at run time, as bindings need them.
+pub mod untyped {
+    pub use crate::comm::{Block, Element, Operation, Reducer};
 }
 
 /// The examples of the README and the manual, as tests.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::error::error;
+use crate::observe::Observer;
 
 /// How ranks move data. [`run`](crate::run) takes the defaults, as changed by the environment.
 ///
@@ -47,6 +48,7 @@ pub struct Settings {
     /// The folder into which the job writes its profile when it ends. `NDHALO_PROFILE`.
     pub profile: Option<PathBuf>,
     pub(crate) interrupt: Option<Hook<dyn Fn() -> Result<()> + Send + Sync>>,
+    pub(crate) observers: Vec<Hook<dyn Observer>>,
 }
 
 /// Code that a program has put into its settings.
@@ -77,6 +79,7 @@ impl Default for Settings {
             timeout: None,
             profile: None,
             interrupt: None,
+            observers: Vec::new(),
         }
     }
 }
@@ -118,6 +121,11 @@ impl Settings {
     /// ```
     pub fn interrupt_with(&mut self, check: impl Fn() -> Result<()> + Send + Sync + 'static) {
         self.interrupt = Some(Hook(Arc::new(check)));
+    }
+
+    /// Adds an observer, which sees every operation of this process's ranks.
+    pub fn observe_with(&mut self, observer: Arc<dyn Observer>) {
+        self.observers.push(Hook(observer));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ndhalo::bytemuck::Pod;
-use ndhalo::{Communicator, Info, Result, ops};
+use ndhalo::{Communicator, Info, Result};
 
 pub struct Setting {
     /// The MPI that the build is linked with, whether or not it carries this job.
@@ -67,18 +67,13 @@ impl fmt::Display for Setting {
 
 /// Every rank's `text`, in rank order. **Collective.**
 pub fn all_gather_text(comm: &Communicator, text: &str) -> Result<Vec<String>> {
-    let texts = all_gather_lists(comm, text.as_bytes())?;
+    let texts = comm.all_gather_varying(text.as_bytes())?;
     Ok(texts.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect())
 }
 
 /// Every rank's `list`, whatever its length, in rank order. **Collective.**
 pub fn all_gather_lists<T: Pod>(comm: &Communicator, list: &[T]) -> Result<Vec<Vec<T>>> {
-    let width = comm.all_reduce(list.len().max(1), ops::Max)?;
-    let mut padded = list.to_vec();
-    padded.resize(width, T::zeroed());
-    let lengths = comm.all_gather(&[list.len()])?;
-    let lists = comm.all_gather(&padded)?;
-    Ok(lists.chunks(width).zip(lengths).map(|(list, len)| list[..len].to_vec()).collect())
+    Ok(comm.all_gather_varying(list)?.iter().map(<[T]>::to_vec).collect())
 }
 
 /// Writes ascending numbers as `taskset` does: `0-3,8`.

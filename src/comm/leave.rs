@@ -3,8 +3,10 @@
 
 use std::sync::atomic::Ordering;
 
-use super::wait::PATIENCE;
-use super::{Communicator, Runtime, Transfer, Waiter};
+use super::letter::{Label, Pattern};
+use super::post::{Completion, Ticket};
+use super::stall::Awaited;
+use super::{Block, Communicator, Element, Runtime, Transfer, Waiter};
 use crate::{Error, Result};
 
 struct Departure<'a> {
@@ -15,6 +17,7 @@ struct Departure<'a> {
     ended_badly: bool,
     /// Once all have left: whether any did so with an error.
     any_ended_badly: Option<bool>,
+    records: Option<Records>,
     /// The job's outcome, while the transport winds down.
     outcome: Option<Result<()>>,
 }
@@ -35,8 +38,7 @@ impl Communicator {
     /// [`close_with`](Self::close_with) for several jobs at once, since other ranks may be waiting
     /// in any of them. Returns the first error.
     pub fn close_all(jobs: &[Self], error: Option<&Error>) -> Result<()> {
-        let mut departures: Vec<_> =
-            jobs.iter().map(|job| Departure::begin(job.runtime(), error)).collect();
+        let mut departures: Vec<_> = jobs.iter().map(|job| Departure::begin(job, error)).collect();
         let mut all = Ok(());
         while !departures.is_empty() {
             departures.retain_mut(|departure| {
@@ -48,10 +50,12 @@ impl Communicator {
 }
 
 impl<'a> Departure<'a> {
-    fn begin(runtime: &'a Runtime, error: Option<&'a Error>) -> Self {
+    fn begin(comm: &'a Communicator, error: Option<&'a Error>) -> Self {
+        let runtime = comm.runtime();
         if let Some(error) = error {
             runtime.fail(error.clone());
         }
+        let records = Records::send(runtime);
         runtime.stop();
         let waiter = Waiter::after_leaving(runtime);
         Self {
@@ -60,6 +64,7 @@ impl<'a> Departure<'a> {
             error,
             ended_badly: error.is_some(),
             any_ended_badly: None,
+            records,
             outcome: None,
         }
     }
@@ -74,10 +79,9 @@ impl<'a> Departure<'a> {
         if runtime.closed.load(Ordering::Acquire) {
             return Some(Ok(()));
         }
-        self.waiter.idle();
+        self.waiter.idle(&Awaited::leavers);
         if self.any_ended_badly.is_none() {
-            let vote =
-                runtime.world.lock().poll_leave(runtime.failure().is_some(), self.ended_badly);
+            let vote = runtime.world.poll_leave(runtime.failure().is_some(), self.ended_badly);
             let vote = vote.unwrap_or_else(|error| runtime.abort(&error));
             self.any_ended_badly = vote.map(|vote| vote.refuser().is_some());
         }
@@ -86,25 +90,24 @@ impl<'a> Departure<'a> {
             Some(false) => Some(Ok(())),
             None => None,
         };
-        if outcome.is_none() || !runtime.seats.lock().is_empty() {
-            self.lose_patience();
+        // A body's receive must not be cancelled, or a shorter one could match it.
+        if outcome.is_none() || !runtime.seats.lock().is_empty() || !runtime.is_quiet() {
+            if let Some(error) = self.error.take_if(|_| self.waiter.is_out_of_patience()) {
+                runtime.give_up_on_others(error);
+            }
             return None;
         }
+        let written = match &mut self.records {
+            Some(records) if runtime.failure().is_none() => records.write(runtime).transpose()?,
+            _ => Ok(()),
+        };
+        let mut post = runtime.post.lock();
         runtime.closed.store(true, Ordering::Release);
+        post.close(runtime.transport());
+        drop(post);
         runtime.orphans.lock().iter().for_each(|transfer| transfer.cancel(runtime.transport()));
-        self.outcome = outcome;
+        self.outcome = outcome.map(|outcome| outcome.and(written));
         None
-    }
-
-    /// Ranks that are outside the library cannot hear of our failure, and might never come back.
-    fn lose_patience(&mut self) {
-        if let Some(error) = self.error.take_if(|_| self.waiter.is_out_of_patience()) {
-            let reason = format!("{error} (other ranks have not stopped after {PATIENCE:?})");
-            if !self.runtime.transport().in_process() {
-                self.runtime.abort(&reason);
-            }
-            eprintln!("ndhalo: {reason}");
-        }
     }
 
     fn wind_down(&mut self) -> Option<Result<()>> {
@@ -116,5 +119,48 @@ impl<'a> Departure<'a> {
         runtime.orphans.lock().drain(..).for_each(Transfer::discard);
         runtime.post.lock().clear();
         self.outcome.take()
+    }
+}
+
+/// The ranks' profiles, on their way to rank 0. They go as letters, because a collective would be
+/// mistaken for the one that another rank is still waiting in.
+struct Records {
+    awaited: Vec<Ticket>,
+    /// From the highest rank down.
+    arrived: Vec<Block<'static>>,
+}
+
+impl Records {
+    /// Ends this rank's profile, and sends it. Rank 0 gets the means to collect them.
+    fn send(runtime: &Runtime) -> Option<Self> {
+        let profile = runtime.observers()?.profile.as_ref().filter(|_| runtime.check().is_ok())?;
+        let (transport, label, sender) =
+            (runtime.transport(), Label::Profile.code(), runtime.rank());
+        let address = super::post::Address { to: 0, context: 0, label, sender };
+        let record = Block::from(profile.end());
+        let awaited = runtime.at_post(|post| {
+            let ticket = post.send(transport, address, record, Completion::Sent, 0)?;
+            post.abandon(ticket);
+            let receive = |rank| {
+                let pattern = Pattern { context: 0, label: Some(label), sender: Some(rank) };
+                post.receive(transport, pattern, Some(rank), Block::empty(Element::ANY), 0)
+            };
+            (0..if sender == 0 { runtime.size() } else { 0 }).map(receive).collect()
+        });
+        (sender == 0).then_some(Self { awaited: awaited.ok()?, arrived: Vec::new() })
+    }
+
+    /// Writes the profile, once all have arrived.
+    fn write(&mut self, runtime: &Runtime) -> Result<Option<()>> {
+        while let Some(&ticket) = self.awaited.last() {
+            let Some(finished) = runtime.finish_errand(ticket)? else {
+                return Ok(None);
+            };
+            self.awaited.pop();
+            self.arrived.push(finished.block);
+        }
+        let records: Vec<_> = self.arrived.iter().rev().map(Block::bytes).collect();
+        let profile = runtime.observers().and_then(|observers| observers.profile.as_ref());
+        profile.map_or(Ok(()), |profile| profile.write(&records)).map(Some)
     }
 }

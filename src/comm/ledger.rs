@@ -1,32 +1,31 @@
 //! Tells a wait that can never end from one that is only slow.
 //!
 //! A rank that has waited a while tells its peer what it is waiting for. Only the peer knows
-//! whether it has sent that, or ever will, so the peer judges. No timeout is involved, and a job
-//! that never stalls sends nothing.
+//! whether it has made that call on a plan, or ever will, so the peer judges. For a message it is
+//! enough to hear that the peer is gone. No timeout is involved, and a job that never stalls sends
+//! nothing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::post::LETTER_TAG;
+use super::letter::BODY_TAG;
+use super::stall::Answer;
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
-/// A stream of things that one rank sends to another, which both count.
+/// A plan's calls, which its ranks all count. It has the plan's id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Channel(pub u64);
-
-impl Channel {
-    /// Every other channel is a plan's, by its id.
-    pub(super) const LETTERS: Self = Self(0);
-}
 
 /// A plan's progress. The ledger sees that the plan is gone when it holds the last reference.
 #[derive(Default)]
 pub(crate) struct PlanStatus {
     pub calls_begun: AtomicU64,
+    /// The index by which observers know the latest call.
+    pub operation: AtomicU64,
     /// The latest call that was refused for its arguments, by its number.
     pub refused: Mutex<Option<(u64, Error)>>,
 }
@@ -47,8 +46,16 @@ const PLANS_PER_SWEEP: u64 = 256;
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    pub letters_sent: HashMap<usize, u64>,
-    pub letters_received: HashMap<usize, u64>,
+    /// The ranks that we have asked to say when they are gone, and those that have said so.
+    pub watched: HashSet<usize>,
+    pub gone: HashSet<usize>,
+    /// The ranks that have asked that of us.
+    pub watchers: Vec<usize>,
+    /// The ranks that ask what we are waiting for, and what those that we asked have answered.
+    pub enquirers: BTreeSet<usize>,
+    pub answers: HashMap<usize, Answer>,
+    /// Whether another rank prints a fatal error.
+    pub is_silenced: bool,
     /// The count that each waiting rank needs a channel to reach.
     waiting: HashMap<(usize, Channel), u64>,
     plans: HashMap<Channel, Entry>,
@@ -77,16 +84,17 @@ impl Ledger {
             });
             self.tags_in_use = self.plans.values().map(|entry| entry.tag).collect();
         }
+        let tags = max_tag - BODY_TAG;
         ensure!(
-            self.tags_in_use.len() < max_tag as usize,
+            self.tags_in_use.len() < tags as usize,
             Transport,
             "all {max_tag} of the transport's tags are in use; drop some plans"
         );
         self.registered += 1;
         let tag = loop {
-            self.next_tag = LETTER_TAG + 1 + self.next_tag % max_tag;
-            if self.tags_in_use.insert(self.next_tag) {
-                break self.next_tag;
+            self.next_tag = 1 + self.next_tag % tags;
+            if self.tags_in_use.insert(BODY_TAG + self.next_tag) {
+                break BODY_TAG + self.next_tag;
             }
         };
         let status = Arc::<PlanStatus>::default();
@@ -104,13 +112,9 @@ impl Ledger {
         let mut verdict = None;
         self.waiting.retain(|&(rank, channel), &mut count| {
             let plan = self.plans.get(&channel).map(|entry| &entry.status);
-            let sent = match plan {
-                Some(status) => status.calls_begun.load(Ordering::Relaxed),
-                None if channel == Channel::LETTERS => *self.letters_sent.get(&rank).unwrap_or(&0),
-                None => 0,
-            };
+            let sent = plan.map_or(0, |status| status.calls_begun.load(Ordering::Relaxed));
             if sent < count && verdict.is_none() {
-                verdict = hopeless(rank, channel, count, plan, activity);
+                verdict = hopeless(rank, count, plan, activity);
             }
             sent < count
         });
@@ -120,7 +124,6 @@ impl Ledger {
 
 fn hopeless(
     rank: usize,
-    channel: Channel,
     count: u64,
     plan: Option<&Arc<PlanStatus>>,
     activity: Activity,
@@ -133,7 +136,6 @@ fn hopeless(
     {
         return Some(refusal);
     }
-    let what = if channel == Channel::LETTERS { "a message" } else { "a halo call" };
     let deed = match activity {
         Activity::Left => "returned",
         _ if dropped => "dropped its plan",
@@ -141,6 +143,6 @@ fn hopeless(
     };
     Some(error!(
         RankLeft,
-        "{deed} while rank {rank} still waits for {what} from it; make the same calls on every rank"
+        "{deed} while rank {rank} still waits for a halo call from it; make the same calls on every rank"
     ))
 }

@@ -1,15 +1,36 @@
 //! Typed communication between ranks, with errors that every rank agrees on.
 
+mod batch;
+mod block;
 mod collectives;
+mod errand;
+mod fatal;
+mod forms;
+mod helpers;
+mod kind;
 mod leave;
 mod ledger;
+mod letter;
 mod messages;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod node;
+pub(crate) mod observer;
+mod operation;
+mod parcel;
+mod parts;
 mod post;
+mod probe;
+mod procedure;
+mod reducer;
+mod request;
 mod runtime;
 mod seat;
+mod session;
+mod sparse;
+mod split;
+mod stall;
+mod table;
 mod transfer;
 mod vote;
 mod wait;
@@ -17,13 +38,23 @@ mod wait;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+pub use self::batch::Batch;
+pub use self::block::{Block, Element};
+pub use self::forms::Requests;
+pub use self::kind::Kind;
 pub(crate) use self::ledger::{Channel, PlanStatus};
+pub(crate) use self::letter::Label;
+pub use self::letter::Status;
 pub(crate) use self::node::Pool;
-pub(crate) use self::post::Label;
+pub use self::operation::Operation;
+pub use self::parts::Parts;
+pub use self::probe::Message;
+pub use self::reducer::Reducer;
+pub use self::request::{AnyRequest, Request, wait_all, wait_any};
 pub(crate) use self::runtime::{Runtime, Straggler};
 use self::seat::Seat;
+pub use self::sparse::Senders;
+pub(crate) use self::stall::Awaited;
 pub(crate) use self::transfer::Transfer;
 pub(crate) use self::wait::{STALL, Waiter};
 use crate::error::ensure;
@@ -41,7 +72,7 @@ pub struct Communicator(Arc<Membership>);
 
 struct Membership {
     runtime: Arc<Runtime>,
-    seat: Arc<Mutex<Seat>>,
+    seat: Arc<Seat>,
     /// Keeps this communicator's messages apart from others'.
     context: u64,
     rank: usize,
@@ -95,8 +126,8 @@ impl Communicator {
         settings: Settings,
     ) -> Self {
         let (rank, size) = (transport.rank(), transport.size());
-        let runtime = Arc::new(Runtime::new(transport, Seat::new(team, rank), settings));
-        let seat = runtime.world_seat();
+        let seat = Seat::new(team, rank);
+        let runtime = Arc::new(Runtime::new(transport, seat.clone(), settings));
         Self(Arc::new(Membership { runtime, seat, context: 0, rank, size, job_ranks: None }))
     }
 
@@ -173,11 +204,13 @@ impl Communicator {
         }
     }
 
+    #[inline]
     pub(crate) fn job_rank(&self, rank: usize) -> usize {
         self.0.job_ranks.as_ref().map_or(rank, |job_ranks| job_ranks[rank])
     }
 
     /// Checks that `argument` names one of our ranks.
+    #[inline]
     pub(crate) fn check_rank(&self, rank: usize, argument: &str) -> Result<()> {
         ensure!(
             rank < self.size(),

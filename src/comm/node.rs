@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Communicator;
+use super::{Communicator, Kind};
 use crate::Result;
 use crate::error::error;
 use crate::transport::shared::{Arena, ArenaId, PeerArena};
@@ -25,6 +26,7 @@ pub(crate) struct Node {
     ranks: Vec<usize>,
     cores: Vec<usize>,
     has_own_core: bool,
+    pub(super) started: Instant,
     pool: Pool,
     arena: Option<Arena>,
     peer_arenas: Mutex<HashMap<usize, PeerArena>>,
@@ -47,7 +49,6 @@ impl Pool {
     }
 
     /// Runs `work` on this thread, and what it spawns on the pool.
-    #[allow(dead_code)]
     pub(crate) fn in_place_scope<'a>(&self, work: impl FnOnce(&rayon::Scope<'a>)) {
         self.0.as_ref().expect("a rank with several threads has a pool").in_place_scope(work);
     }
@@ -57,7 +58,7 @@ impl Communicator {
     /// Finds this rank's share of its node. Collective over the whole job.
     pub(crate) fn settle(&self) -> Result<()> {
         let (runtime, settings) = (self.runtime(), self.runtime().settings());
-        let neighbours = self.split_by(Ok(Split::Node))?;
+        let neighbours = self.split_by(Kind::SplitByNode, Ok(Split::Node))?;
         let binding = CoreSet::of_this_thread();
         let bindings = neighbours.all_gather(&[binding])?;
         let share = binding.share_among(&bindings, usable_cores());
@@ -74,11 +75,13 @@ impl Communicator {
             ranks: (0..neighbours.size()).map(|rank| neighbours.job_rank(rank)).collect(),
             cores: binding.cores().collect(),
             has_own_core: share >= 1.0,
+            started: Instant::now(),
             pool,
             arena: settings.shared_memory.then(arena).flatten(),
             peer_arenas: Mutex::default(),
         });
-        Ok(())
+        self.put_up_board()?;
+        self.attach_observers()
     }
 }
 

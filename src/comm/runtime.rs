@@ -1,6 +1,6 @@
 //! One rank's state, which all its communicators and plans share.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -8,12 +8,16 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::ledger::{Activity, Channel, Ledger, PlanStatus};
+use super::letter::{Letter, Notice};
 use super::node::Node;
-use super::post::{Address, Heading, Label, Letter, PostOffice};
+use super::observer::Observers;
+use super::post::{Arrival, Finished, PostOffice, Ticket};
 use super::seat::Seat;
+use super::stall::{Answer, print_whole};
+use super::wait::PATIENCE;
 use super::{STALL, Transfer};
 use crate::error::error;
-use crate::transport::{Completion, ThreadSupport, Transport};
+use crate::transport::{ThreadSupport, Transport};
 use crate::{Error, Result, Settings};
 
 /// What is left of a call whose plan was dropped in flight. Its messages must still be taken, or
@@ -29,6 +33,7 @@ pub(crate) trait Straggler: Send {
 pub(crate) struct Runtime {
     transport: Box<dyn Transport>,
     rank: usize,
+    size: usize,
     settings: Settings,
     /// Set once the job has failed or this rank has left: all that a healthy call has to read.
     stopped: AtomicBool,
@@ -36,10 +41,13 @@ pub(crate) struct Runtime {
     failure: OnceLock<(Error, bool)>,
     pub(super) closed: AtomicBool,
     pub(super) node: OnceLock<Node>,
+    pub(super) observers: OnceLock<Observers>,
     ids_proposed: AtomicU64,
-    pub(super) world: Arc<Mutex<Seat>>,
+    /// The teams' collectives that are moving data.
+    pub(super) transfers: AtomicUsize,
+    pub(super) world: Arc<Seat>,
     /// The other communicators, until every member has left them.
-    pub(super) seats: Mutex<Vec<Arc<Mutex<Seat>>>>,
+    pub(super) seats: Mutex<Vec<Arc<Seat>>>,
     pub(super) post: Mutex<PostOffice>,
     pub(super) ledger: Mutex<Ledger>,
     /// Transfers that nobody waits for.
@@ -49,9 +57,11 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub(super) fn new(transport: Box<dyn Transport>, world: Seat, settings: Settings) -> Self {
+    pub(super) fn new(transport: Box<dyn Transport>, world: Arc<Seat>, settings: Settings) -> Self {
         Self {
             rank: transport.rank(),
+            size: transport.size(),
+            post: Mutex::new(PostOffice::new(transport.rank())),
             transport,
             settings,
             stopped: AtomicBool::new(false),
@@ -59,9 +69,10 @@ impl Runtime {
             closed: AtomicBool::new(false),
             node: OnceLock::new(),
             ids_proposed: AtomicU64::new(0),
-            world: Arc::new(Mutex::new(world)),
+            observers: OnceLock::new(),
+            transfers: AtomicUsize::new(0),
+            world,
             seats: Mutex::default(),
-            post: Mutex::default(),
             ledger: Mutex::default(),
             orphans: Mutex::default(),
             stragglers: Mutex::default(),
@@ -83,8 +94,15 @@ impl Runtime {
         self.node.get().expect("a communicator is settled before users see it")
     }
 
-    pub(super) fn world_seat(&self) -> Arc<Mutex<Seat>> {
-        self.world.clone()
+    /// This rank's number in the job.
+    #[inline]
+    pub(crate) fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.size
     }
 
     /// Runs a rank's main function on its pool, if the transport may be called from there.
@@ -99,7 +117,7 @@ impl Runtime {
     /// greatest that its ranks propose.
     pub(super) fn propose_id(&self) -> u64 {
         let count = self.ids_proposed.fetch_add(1, Ordering::Relaxed) + 1;
-        count * self.transport.size() as u64 + self.rank as u64
+        count * self.size as u64 + self.rank as u64
     }
 
     /// Enters a plan in the ledger, and gives the tag that it receives on.
@@ -145,51 +163,131 @@ impl Runtime {
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
         let error = error.on_rank(self.rank);
-        if self.closed.load(Ordering::Acquire) {
-            return error;
-        }
         // A failure that has already reached us is the cause. Nothing more can be done about a
         // transport that fails here.
-        let _ = self.collect_letters();
-        self.record_failure(&self.post.lock(), error.clone(), true);
+        let mut post = self.post.lock();
+        if !self.closed.load(Ordering::Acquire) {
+            while self.take_in(&mut post) == Ok(true) {}
+            self.record_failure(&mut post, error.clone(), true);
+        }
         error
     }
 
     /// Keeps the first failure, and passes it on. It spreads in a logarithmic number of steps, so
     /// that a job whose ranks all fail at once is not flooded.
-    fn record_failure(&self, _while_locked: &PostOffice, error: Error, arose_here: bool) {
+    fn record_failure(&self, post: &mut PostOffice, error: Error, arose_here: bool) {
         if self.failure.set((error, arose_here)).is_ok() {
             self.stop();
-            let size = self.transport.size();
-            let steps = (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < size);
-            let ranks = steps.flat_map(|step| [step, size - step]).unique();
-            ranks.for_each(|step| self.report_failure((self.rank + step) % size));
+            post.discarding = true;
+            let steps = (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < self.size);
+            let ranks = steps.flat_map(|step| [step, self.size - step]).unique();
+            ranks.for_each(|step| self.report_failure(post, (self.rank + step) % self.size));
         }
     }
 
-    fn report_failure(&self, to: usize) {
+    fn report_failure(&self, post: &mut PostOffice, to: usize) {
         if let Some(error) = self.failure() {
             // If even this cannot be sent, the failed rank aborts the job in the end.
-            let _ = self.notify(to, Label::Failure, &error.to_bytes());
+            let _ = post.notify(self.transport(), to, Notice::Failure, &error.to_bytes());
         }
     }
 
     /// Ends every process, because lent memory cannot be got back.
     pub(crate) fn abort(&self, reason: &dyn std::fmt::Display) -> ! {
-        eprintln!("ndhalo: rank {} is aborting the job: {reason}", self.rank);
+        print_whole(format!("ndhalo: rank {} is aborting the job: {reason}", self.rank));
         self.transport.abort()
     }
 
-    /// Tells `peer` that we wait for its `count`th message on `channel`.
-    pub(crate) fn expect(&self, peer: usize, channel: Channel, count: u64) -> Result<()> {
-        self.notify(peer, Label::Waiting, bytemuck::bytes_of(&[channel.0, count]))
+    /// Ranks that are outside the library cannot hear of our failure, and might never come back.
+    /// Threads cannot be ended without their process, so they are only told.
+    pub(super) fn give_up_on_others(&self, error: &Error) {
+        let reason = format!("{error} (other ranks have not stopped after {PATIENCE:?})");
+        if !self.transport.in_process() {
+            self.abort(&reason);
+        }
+        print_whole(format!("ndhalo: {reason}"));
     }
 
-    fn notify(&self, to: usize, label: Label, contents: &[u8]) -> Result<()> {
-        let address = Address { context: 0, label: label.code(), sender: self.rank as u64 };
-        let letter = Letter::write(Heading { address, element: 0 }, contents)?;
-        self.adopt(letter.send(self.transport(), to, Completion::Local)?);
-        Ok(())
+    /// Waits, in a job that has failed, until the transport `has_let_go` of a caller's memory.
+    pub(super) fn wait_for_memory(&self, has_let_go: &mut dyn FnMut() -> Result<bool>) {
+        let since = Instant::now();
+        while !has_let_go().unwrap_or_else(|error| self.abort(&error)) {
+            if since.elapsed() > PATIENCE {
+                let cause = self.why_stopped();
+                self.abort(&format_args!(
+                    "{cause} (and the transport still holds this rank's data)"
+                ));
+            }
+            // A peer may be waiting likewise, for us to throw its data away.
+            let _ = self.attend_to_post();
+            std::thread::yield_now();
+        }
+    }
+
+    /// Ends an errand that its call has not seen through, and gets back what it has borrowed.
+    pub(super) fn reclaim(&self, ticket: Ticket) {
+        if !self.post.lock().knows(ticket) {
+            return;
+        }
+        if self.check().is_ok() {
+            self.fail(error!(Panicked, "panicked with a message under way"));
+        }
+        self.wait_for_memory(&mut || {
+            let mut post = self.post.lock();
+            let has_let_go = match self.closed.load(Ordering::Acquire) {
+                true => !post.knows(ticket),
+                false => post.has_returned(self.transport(), ticket)?,
+            };
+            Ok(has_let_go.then(|| post.abandon(ticket)).is_some())
+        });
+    }
+
+    /// Tells `peer` that we wait for its `count`th call on `channel`.
+    pub(crate) fn expect(&self, peer: usize, channel: Channel, count: u64) -> Result<()> {
+        self.notify(peer, Notice::Waiting, bytemuck::bytes_of(&[channel.0, count]))
+    }
+
+    pub(super) fn notify(&self, to: usize, notice: Notice, contents: &[u8]) -> Result<()> {
+        self.at_post(|post| post.notify(self.transport(), to, notice, contents))
+    }
+
+    /// Runs `work` on the post office. If it fails, so does the job.
+    #[inline]
+    pub(super) fn at_post<R>(&self, work: impl FnOnce(&mut PostOffice) -> Result<R>) -> Result<R> {
+        let mut post = self.post.lock();
+        if self.closed.load(Ordering::Acquire) {
+            return Err(self.why_stopped());
+        }
+        let outcome = work(&mut post);
+        drop(post);
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Takes in the letters that have come, until `look` finds something.
+    #[inline]
+    pub(super) fn collect_until<R>(
+        &self,
+        mut look: impl FnMut(&mut PostOffice) -> Result<Option<R>>,
+    ) -> Result<Option<R>> {
+        self.at_post(|post| {
+            loop {
+                let found = look(post)?;
+                if found.is_some() || !self.take_in(post)? {
+                    return Ok(found);
+                }
+            }
+        })
+    }
+
+    /// Ends an errand if it is complete.
+    #[inline]
+    pub(super) fn finish_errand(&self, ticket: Ticket) -> Result<Option<Finished>> {
+        self.collect_until(|post| post.finish(self.transport(), ticket))
+    }
+
+    /// Whether no letter's data is coming in.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.at_post(|post| Ok(post.is_quiet(self.transport()))).unwrap_or(true)
     }
 
     /// Keeps a transfer's buffer until the transport has let go of it. It does not communicate.
@@ -218,6 +316,7 @@ impl Runtime {
         }
     }
 
+    /// Calls the program's interrupt hook, if that is due.
     fn check_interrupt(&self) -> Result<()> {
         let Some(check) = self.settings.interrupt.as_ref().filter(|_| self.failure().is_none())
         else {
@@ -233,7 +332,8 @@ impl Runtime {
     }
 
     fn try_poll(&self, activity: Activity) -> Result<()> {
-        self.collect_letters()?;
+        self.attend_to_post()?;
+        self.world.advance();
         self.stragglers.lock().retain_mut(|straggler| {
             let is_over = self.check().is_err() || straggler.poll(self);
             if is_over {
@@ -250,37 +350,63 @@ impl Runtime {
         };
         self.orphans.lock().retain_mut(|transfer| keep(transfer.test(self.transport())));
         self.seats.lock().retain(|seat| {
-            let leaving = activity == Activity::Left || Arc::strong_count(seat) == 1;
-            let seat = leaving.then(|| seat.try_lock()).flatten();
-            let job_failed = self.failure().is_some();
-            seat.is_none_or(|mut seat| {
-                keep(seat.poll_leave(job_failed, false).map(|v| v.is_some()))
-            })
+            if activity != Activity::Left && Arc::strong_count(seat) > 1 {
+                seat.advance();
+                return true;
+            }
+            keep(seat.poll_leave(self.failure().is_some(), false).map(|vote| vote.is_some()))
         });
         outcome?;
-        let verdict = self.ledger.lock().judge(activity);
+        let mut ledger = self.ledger.lock();
+        let verdict = ledger.judge(activity);
+        let watchers = if activity == Activity::Left {
+            std::mem::take(&mut ledger.watchers)
+        } else {
+            Vec::new()
+        };
+        drop(ledger);
+        watchers.into_iter().try_for_each(|rank| self.notify(rank, Notice::Gone, &[]))?;
         verdict.filter(|_| self.failure().is_none()).map_or(Ok(()), Err)
     }
 
-    fn collect_letters(&self) -> Result<()> {
-        const FAILURE: u64 = Label::Failure.code();
-        const WAITING: u64 = Label::Waiting.code();
-        let mut post = self.post.lock();
-        post.admit(self.transport(), self.failure().is_some())?;
-        while let Some((source, letter)) = post.next(self.transport())? {
-            match letter.heading().address.label {
-                FAILURE => self.record_failure(&post, Error::from_bytes(letter.contents()), false),
-                WAITING => {
-                    let [channel, count] = bytemuck::pod_read_unaligned(letter.contents());
-                    self.ledger.lock().note_waiting(source, Channel(channel), count);
-                    self.report_failure(source);
-                }
-                _ => {
-                    *self.ledger.lock().letters_received.entry(source).or_default() += 1;
-                    post.hold(letter);
-                }
-            }
+    fn attend_to_post(&self) -> Result<()> {
+        self.at_post(|post| {
+            while self.take_in(post)? {}
+            post.tidy(self.transport())
+        })
+    }
+
+    /// Takes in the next letter, and tells whether there was one.
+    #[inline]
+    fn take_in(&self, post: &mut PostOffice) -> Result<bool> {
+        match post.next(self.transport())? {
+            Arrival::Nothing => return Ok(false),
+            Arrival::Letter => {}
+            Arrival::Notice(notice, letter) => self.heed(post, notice, &letter),
         }
-        Ok(())
+        Ok(true)
+    }
+
+    #[cold]
+    fn heed(&self, post: &mut PostOffice, notice: Notice, letter: &Letter<'_>) {
+        let (source, contents) = (letter.source(), letter.inline.bytes());
+        let mut ledger = self.ledger.lock();
+        match notice {
+            Notice::Failure => self.record_failure(post, Error::from_bytes(contents), false),
+            Notice::Waiting => {
+                let [channel, count] = bytemuck::pod_read_unaligned(contents);
+                ledger.note_waiting(source, Channel(channel), count);
+            }
+            Notice::Watching => ledger.watchers.push(source),
+            Notice::Gone => drop(ledger.gone.insert(source)),
+            Notice::Enquiry => drop(ledger.enquirers.insert(source)),
+            Notice::Answer => drop(ledger.answers.insert(source, Answer::from_bytes(contents))),
+            Notice::Fatal => ledger.is_silenced = true,
+            Notice::Receipt => unreachable!("the post office keeps receipts"),
+        }
+        // A rank that waits for us hears of a failure from us, whoever else is out of reach.
+        if matches!(notice, Notice::Waiting | Notice::Watching) {
+            self.report_failure(post, source);
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! A buffer together with the requests that the transport has on it.
 
-use crate::transport::{Completion, Request, Transport};
+use super::Runtime;
+use crate::transport::{Request, Transport};
 use crate::{Buffer, Result};
 
 /// Dropped with requests pending, it leaks its buffer; hand it to
-/// [`Runtime::adopt`](super::Runtime::adopt) instead.
+/// [`Runtime::adopt`] instead.
 #[derive(Default)]
 pub(crate) struct Transfer {
     buffer: Buffer<u8>,
@@ -12,10 +13,6 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
-    pub(crate) fn with_len(len: usize) -> Result<Self> {
-        Ok(Self { buffer: Buffer::zeroed(len)?, requests: Vec::new() })
-    }
-
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.requests.is_empty()
@@ -64,10 +61,9 @@ impl Transfer {
         transport: &dyn Transport,
         (to, tag): (usize, u32),
         data: *const [u8],
-        completion: Completion,
     ) -> Result<()> {
         // SAFETY: by this function's contract.
-        self.requests.push(unsafe { transport.start_send(to, tag, data, completion) }?);
+        self.requests.push(unsafe { transport.start_send(to, tag, data) }?);
         Ok(())
     }
 
@@ -79,6 +75,23 @@ impl Transfer {
         &mut self,
         transport: &dyn Transport,
         (from, tag): (usize, u32),
+        into: *mut [u8],
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.receive_from(transport, Some(from), tag, into) }
+    }
+
+    /// [`receive`](Self::receive), from any rank if `from` is `None`.
+    ///
+    /// # Safety
+    ///
+    /// As for `receive`.
+    #[inline]
+    pub(super) unsafe fn receive_from(
+        &mut self,
+        transport: &dyn Transport,
+        from: Option<usize>,
+        tag: u32,
         into: *mut [u8],
     ) -> Result<()> {
         // SAFETY: by this function's contract.
@@ -101,6 +114,12 @@ impl Transfer {
     /// The last goes first, or the message for a cancelled receive could match a shorter one.
     pub(crate) fn cancel(&self, transport: &dyn Transport) {
         self.requests.iter().rev().for_each(|&request| transport.cancel(request));
+    }
+
+    /// Waits, once the job has failed, until the transport has let go of everything.
+    pub(crate) fn reclaim(&mut self, runtime: &Runtime) {
+        self.cancel(runtime.transport());
+        runtime.wait_for_memory(&mut || self.test(runtime.transport()));
     }
 
     /// Frees the buffer, now that the transport has wound down.

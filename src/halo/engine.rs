@@ -1,5 +1,7 @@
 //! Runs calls on a plan. Every exchange and reduce, of any kind of halo, ends up here.
 
+mod observed;
+
 use std::any::type_name;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,13 +9,14 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::observed::Stopwatch;
 use super::flow::{Call, Direction, Flow, Lane};
 use super::header::{Expectation, Header};
 use super::host::Host;
 use super::link::{Link, Route, Step};
 use super::memory::{Field, field_signature};
 use super::tuner::Tuner;
-use crate::comm::{Channel, PlanStatus, Runtime, STALL, Straggler, Waiter};
+use crate::comm::{Awaited, Channel, PlanStatus, Runtime, STALL, Straggler, Waiter};
 use crate::error::{ensure, error};
 use crate::{Error, Result, signature};
 
@@ -157,10 +160,13 @@ impl Engine {
     /// the whole call, and different fields' memory is distinct.
     #[inline]
     pub(crate) unsafe fn run(&mut self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
+        if self.runtime.observers().is_some() {
+            return self.observed(direction, fields, true, true);
+        }
         self.admit()?;
         self.guarded(|engine| {
-            let is_timed = engine.begin_links(direction, fields, true)?;
-            engine.finish_links(direction, fields, true)?;
+            let is_timed = engine.begin_links(direction, fields, true, 0)?;
+            engine.finish_links(direction, fields, true, None)?;
             if is_timed {
                 engine.tuner.finish(Instant::now());
             }
@@ -178,13 +184,24 @@ impl Engine {
         direction: Direction,
         fields: &[Field<'_>],
     ) -> Result<()> {
+        if self.runtime.observers().is_some() {
+            return self.observed(direction, fields, true, false);
+        }
+        self.admit_split(direction, fields)?;
+        self.guarded(|engine| engine.begin_links(direction, fields, false, 0).map(drop))
+    }
+
+    #[inline(always)]
+    fn admit_split(&mut self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
         self.admit()?;
         (self.in_flight, self.polling_since) = (Some((direction, layout_of(fields))), None);
-        self.guarded(|engine| engine.begin_links(direction, fields, false).map(drop))
+        Ok(())
     }
 
     /// Whether the call in flight could be finalized without waiting for a neighbour to begin.
     pub(crate) fn progress(&mut self) -> Result<bool> {
+        let observed = self.runtime.observers().map(|_| self.runtime.clone());
+        let _visit = observed.as_ref().map(|runtime| runtime.visit());
         self.runtime.poll();
         self.runtime.check()?;
         if self.in_flight.is_none() {
@@ -217,10 +234,19 @@ impl Engine {
         direction: Direction,
         fields: &[Field<'_>],
     ) -> Result<()> {
+        if self.runtime.observers().is_some() {
+            return self.observed(direction, fields, false, true);
+        }
+        self.admit_finalize(direction, fields)?;
+        self.guarded(|engine| engine.finish_links(direction, fields, false, None))
+    }
+
+    #[inline(always)]
+    fn admit_finalize(&mut self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
         self.runtime.check()?;
         self.check_finalize(direction, fields).map_err(|error| error.on_rank(self.rank))?;
         self.in_flight = None;
-        self.guarded(|engine| engine.finish_links(direction, fields, false))
+        Ok(())
     }
 
     pub(super) fn check_finalize(&self, direction: Direction, fields: &[Field<'_>]) -> Result<()> {
@@ -331,8 +357,10 @@ impl Engine {
         direction: Direction,
         fields: &[Field<'_>],
         blocking: bool,
+        clock: u64,
     ) -> Result<bool> {
-        let (call, peers, tuner) = self.call(direction, fields, blocking);
+        let (mut call, peers, tuner) = self.call(direction, fields, blocking);
+        call.header.clock = clock;
         let kind = u64::from(call.header.layout) << 1 | direction as u64;
         let mut method = None;
         for peer in peers {
@@ -353,6 +381,7 @@ impl Engine {
         direction: Direction,
         fields: &[Field<'_>],
         blocking: bool,
+        mut stopwatch: Option<&mut Stopwatch>,
     ) -> Result<()> {
         let (in_rank_order, channel, calls) =
             (self.repeats[direction.target()], Channel(self.id), self.calls);
@@ -367,6 +396,9 @@ impl Engine {
                 } else {
                     peer.link.advance(&Flow::both(&call, &peer.lanes), &peer.expected)
                 }?;
+                if let Some(stopwatch) = &mut stopwatch {
+                    stopwatch.lap(step != Step::Waiting);
+                }
                 peer.pending = step != Step::Done;
                 unfinished |= peer.pending;
                 moved |= step != Step::Waiting;
@@ -383,7 +415,10 @@ impl Engine {
                 announce_wait(call.runtime, peers, channel, calls)?;
             }
             waiter = waiter.in_transfer(in_transfer);
-            waiter.pause()?;
+            waiter.pause(&|| awaited(peers, direction, channel, calls))?;
+            if let Some(stopwatch) = &mut stopwatch {
+                stopwatch.lap(false);
+            }
         }
     }
 
@@ -445,6 +480,13 @@ impl Straggler for Abandoned {
     fn retire(&mut self, runtime: &Runtime) {
         self.link.retire(runtime);
     }
+}
+
+#[cold]
+fn awaited(peers: &[Peer], direction: Direction, Channel(plan): Channel, call: u64) -> Awaited {
+    let pending = peers.iter().filter(|peer| peer.pending && !matches!(peer.link, Link::Local(_)));
+    let operation = format!("a halo `{}` (call {call} of plan {plan})", direction.name());
+    Awaited::peers(operation, pending.map(|peer| peer.job_rank))
 }
 
 /// Tells the peers that we wait for them, so that one that has left can say so.

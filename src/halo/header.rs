@@ -24,7 +24,7 @@ pub(super) struct Header {
     pub manner: u16,
     /// The bytes of the whole message.
     pub length: u64,
-    /// Room for an observer's clock.
+    /// The profile's clock, or zero.
     pub clock: u64,
 }
 

@@ -31,15 +31,6 @@ pub struct Envelope {
     pub len: usize,
 }
 
-/// When a send counts as complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Completion {
-    /// Once its bytes may be reused.
-    Local,
-    /// Once the receiver has matched it, or would find it with its next probe.
-    Delivered,
-}
-
 /// Which threads a process may have beside a transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ThreadSupport {
@@ -60,7 +51,7 @@ pub enum ThreadSupport {
 /// # Safety
 ///
 /// An implementation touches lent memory only within its bounds, and only until
-/// [`test`](Self::test) has reported the request complete. It delivers every byte unchanged, to
+/// [`test`](Self::test) has reported the request complete, or it has wound down. It delivers every byte unchanged, to
 /// the rank addressed.
 pub unsafe trait Transport: Send + Sync {
     /// This rank's number in the job.
@@ -93,30 +84,30 @@ pub unsafe trait Transport: Send + Sync {
     /// # Safety
     ///
     /// `data` stays valid and unchanged until the request completes.
-    unsafe fn start_send(
-        &self,
-        to: usize,
-        tag: u32,
-        data: *const [u8],
-        completion: Completion,
-    ) -> Result<Request>;
+    unsafe fn start_send(&self, to: usize, tag: u32, data: *const [u8]) -> Result<Request>;
 
-    /// Starts a receive.
+    /// Starts a receive, from any rank if `from` is `None`. One such is nearly always pending.
     ///
     /// # Safety
     ///
     /// `into` stays valid and untouched until the request completes, and is long enough for the
     /// message.
-    unsafe fn start_receive(&self, from: usize, tag: u32, into: *mut [u8]) -> Result<Request>;
+    unsafe fn start_receive(
+        &self,
+        from: Option<usize>,
+        tag: u32,
+        into: *mut [u8],
+    ) -> Result<Request>;
 
-    /// Makes progress, and reports an unmatched message with the given tag, or with any.
-    fn probe(&self, tag: Option<u32>) -> Result<Option<Envelope>>;
+    /// Makes progress, and reports an unmatched message. It is used to drain a job that has failed.
+    fn probe(&self) -> Result<Option<Envelope>>;
 
     /// Makes progress, and reports whether the request is complete. If so, it is used up.
     fn test(&self, request: Request) -> Result<bool>;
 
-    /// Asks for a request to end early. It must still be tested until it is complete.
-    fn cancel(&self, _request: Request) {}
+    /// Ends a receive that no message has matched; a send may go on. It must still be tested until
+    /// it is complete, unless the transport winds down.
+    fn cancel(&self, request: Request);
 
     /// Called once every rank has left, until it returns `true`: discards what is still in
     /// flight, and releases the transport. No other call follows.
@@ -134,20 +125,38 @@ pub unsafe trait Transport: Send + Sync {
 /// comes from lower ranks.
 pub type Combine = Arc<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
-/// An operation on all members of a [`Team`]. ndhalo has checked that they agree on it.
+/// Numbers that a transport may know how to add. Integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Summand {
+    /// `f32`, or each half of a complex one.
+    F32,
+    /// `f64`, or each half of a complex one.
+    F64,
+    /// `i32` or `u32`.
+    I32,
+    /// `i64` or `u64`.
+    I64,
+}
+
+/// An operation on all members of a [`Team`]. ndhalo has checked that they agree on it. What any
+/// member gives or gets is below 2³¹ bytes, and memory that is only written may be uninitialised.
 pub enum Collective {
-    /// Combines every member's `data` in rank order, and leaves the result in each.
-    AllReduce {
-        /// A whole number of units.
+    /// Combines every member's `data` in rank order.
+    Reduce {
+        /// A whole number of units. The result replaces them on those who get it.
         data: *mut [u8],
         /// The bytes that must stay together.
         unit: usize,
         /// An associative operation.
         combine: Combine,
+        /// If `combine` only adds such numbers, the team may do that itself, in any order.
+        sum_of: Option<Summand>,
+        /// The member that gets the result, or `None` for all. The others' `data` is only read.
+        root: Option<usize>,
     },
     /// Copies the root's `data` to every member.
     Broadcast {
-        /// The source on the root, the target elsewhere.
+        /// Only read on the root, and only written elsewhere.
         data: *mut [u8],
         /// The member that has the data.
         root: usize,
@@ -160,6 +169,13 @@ pub enum Collective {
         into: *mut u8,
         /// The member that gets them, or `None` for all.
         root: Option<usize>,
+    },
+    /// Gives each member its part of every member's `data`, in rank order.
+    AllToAll {
+        /// An equally long part for each member.
+        data: *const [u8],
+        /// Room for as many bytes.
+        into: *mut u8,
     },
 }
 

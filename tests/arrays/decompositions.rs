@@ -53,7 +53,7 @@ fn the_chosen_grid_cuts_the_least_surface() {
             let cells = Decomposition::new(comm, shape)?;
             assert_eq!(cells.process_grid().as_deref(), Some(grid));
             let own: usize = cells.owned_ranges().iter().map(|cells| cells.len()).product();
-            assert_eq!(12 * comm.all_reduce(own, ops::Max)?, shape.iter().product());
+            assert_eq!(12 * comm.all_reduce(own, ops::Max)?, shape.iter().product::<usize>());
         }
         Ok(())
     });

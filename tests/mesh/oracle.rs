@@ -19,8 +19,7 @@ pub fn vertex(map: &IndexMap, local: usize) -> Vertex {
 
 /// All ranks' `values`, of any lengths, in rank order.
 pub fn joined<T: Pod>(comm: &Communicator, values: &[T]) -> Result<Vec<T>> {
-    let lists = comm.sparse_exchange((0..comm.size()).map(|rank| (rank, values)))?;
-    Ok(lists.into_iter().flat_map(|(_, list)| list).collect())
+    Ok(comm.all_gather_varying(values)?.values)
 }
 
 /// A graph as one rank would hold it.

@@ -73,8 +73,8 @@ fn all_reduce_combines_in_rank_order() {
 fn all_reduce_applies_the_built_in_ops() {
     on_every_count(|comm| {
         let (own, size) = (comm.rank() + 1, comm.size());
-        assert_eq!(comm.all_reduce(own, ops::Plus)?, (1..=size).sum());
-        assert_eq!(comm.all_reduce(own, ops::Multiplies)?, (1..=size).product());
+        assert_eq!(comm.all_reduce(own, ops::Plus)?, (1..=size).sum::<usize>());
+        assert_eq!(comm.all_reduce(own, ops::Multiplies)?, (1..=size).product::<usize>());
         assert_eq!(comm.all_reduce(own, ops::Max)?, size);
         assert_eq!(comm.all_reduce(own, ops::Min)?, 1);
         assert_eq!(comm.all_reduce(own, ops::Second)?, size);

@@ -9,9 +9,6 @@ use super::share::{Placed, join};
 use crate::ops::Op;
 use crate::{Communicator, DistributedArray, Result};
 
-/// How many times further each round of the scan over ranks reaches.
-const RADIX: usize = 4;
-
 impl<T: Pod + Send + Sync, D: OneAxis> DistributedArray<T, D> {
     /// Replaces each cell with the combination of all cells up to it, itself included. Holes are
     /// skipped. `op` must be associative, and need not be commutative. **Collective.**
@@ -117,17 +114,14 @@ fn before_in_rank_order<T: Pod>(
     own: Option<T>,
     op: &impl Op<T>,
 ) -> Result<Option<T>> {
-    let (mut before, mut reach) = (None, 1);
-    while reach < comm.size() {
-        // It covers the `reach` ranks that end with this one.
-        let window = join(before, own, op);
-        let targets = (comm.rank()..comm.size()).step_by(reach).take(RADIX).skip(1);
-        let windows = comm.sparse_exchange(targets.map(|rank| (rank, window.as_slice())))?;
-        let windows = windows.into_iter().flat_map(|(_, window)| window);
-        before = join(windows.reduce(|lower, upper| op.combine(lower, upper)), before, op);
-        reach *= RADIX;
-    }
-    Ok(before)
+    // A place of zero stands for no total.
+    let wrap = |total: Option<T>| Placed {
+        value: total.unwrap_or(T::zeroed()),
+        place: total.is_some().into(),
+    };
+    let unwrap = |total: Placed<T>| (total.place != 0).then_some(total.value);
+    let combine = |lower, upper| wrap(join(unwrap(lower), unwrap(upper), op));
+    Ok(comm.exclusive_scan(wrap(own), combine)?.and_then(unwrap))
 }
 
 /// Combines the totals of the boxes that start before ours. Each total goes to the rank that would

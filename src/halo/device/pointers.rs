@@ -7,8 +7,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::comm::{PlanStatus, Runtime, Straggler, Transfer, Waiter};
-use crate::transport::Completion;
+use crate::comm::{Awaited, PlanStatus, Runtime, Straggler, Transfer, Waiter};
 
 pub(super) struct Messages {
     /// The tag that we receive on, and what keeps it ours.
@@ -35,14 +34,7 @@ impl Messages {
         bytes: usize,
     ) -> Result<()> {
         // SAFETY: a half is packed again, or freed, only once its sends are complete.
-        unsafe {
-            self.sends[half].send(
-                runtime.transport(),
-                to,
-                region(address, bytes),
-                Completion::Local,
-            )
-        }
+        unsafe { self.sends[half].send(runtime.transport(), to, region(address, bytes)) }
     }
 
     /// # Safety
@@ -102,7 +94,7 @@ pub(super) fn wait_until(
 ) -> Result<()> {
     let mut waiter = Waiter::new(runtime).in_transfer(true);
     while !is_done()? {
-        waiter.pause()?;
+        waiter.pause(&|| Awaited::peers("a halo call's transfer of GPU memory", []))?;
     }
     Ok(())
 }

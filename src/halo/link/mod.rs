@@ -151,6 +151,16 @@ impl Link {
         matches!(self, Self::Remote { shared: None, .. })
     }
 
+    /// The clock that came with the peer's latest message.
+    pub(super) fn peer_clock(&self) -> u64 {
+        match self {
+            Self::Local(_) => 0,
+            Self::Remote { shared, wire } => {
+                shared.as_ref().map_or(0, |shared| shared.peer_clock).max(wire.peer_clock)
+            }
+        }
+    }
+
     /// The route of the latest call.
     pub(super) fn route(&self) -> Route {
         match self {

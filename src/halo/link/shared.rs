@@ -30,6 +30,8 @@ pub(crate) struct SharedLink {
     peer_was_flexible: bool,
     peer_has_diverted: bool,
     peer_can_read: bool,
+    /// From the peer's latest header.
+    pub(super) peer_clock: u64,
     route: Route,
     /// The bytes of a stream that have gone so far.
     sent: usize,
@@ -106,6 +108,7 @@ impl SharedLink {
             peer_was_flexible: true,
             peer_has_diverted: false,
             peer_can_read,
+            peer_clock: 0,
             route: Route::SharedSlot,
             sent: 0,
             lease: None,
@@ -240,7 +243,9 @@ impl SharedLink {
         };
         if self.first_round {
             // SAFETY: the post makes the inbox ours to read, and a first one has a header.
-            expected.check(unsafe { &*self.trade.inbox().header().cast() })?;
+            let header: &Header = unsafe { &*self.trade.inbox().header().cast() };
+            expected.check(header)?;
+            self.peer_clock = header.clock;
         }
         Ok(Some(post))
     }

@@ -9,10 +9,9 @@
 
 use super::{Flows, Route, Step};
 use crate::Result;
-use crate::comm::{Runtime, Transfer, Waiter};
+use crate::comm::{Runtime, Transfer};
 use crate::halo::flow::{Direction, Flow};
 use crate::halo::header::{Expectation, Header};
-use crate::transport::Completion;
 
 /// Where the payload starts in a buffer. The header comes just before it.
 const PAYLOAD: usize = 64;
@@ -59,6 +58,7 @@ pub(crate) struct WireLink {
     flexible: bool,
     /// From the peer's latest header.
     peer_manner: u16,
+    pub(super) peer_clock: u64,
     route: Route,
 }
 
@@ -77,6 +77,7 @@ impl WireLink {
             receiving: Receiving::Nothing,
             flexible: false,
             peer_manner: FLEXIBLE,
+            peer_clock: 0,
             route: Route::Message,
         }
     }
@@ -131,7 +132,7 @@ impl WireLink {
     /// As for [`Transfer::send`].
     unsafe fn send(&mut self, runtime: &Runtime, data: *const [u8]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.outgoing.send(runtime.transport(), self.to, data, Completion::Local) }
+        unsafe { self.outgoing.send(runtime.transport(), self.to, data) }
     }
 
     /// Sends the header, and with it the first `attached` bytes of the payload.
@@ -197,7 +198,7 @@ impl WireLink {
         }
         let header: Header = bytemuck::pod_read_unaligned(&self.incoming.bytes()[HEADER..PAYLOAD]);
         expected.check(&header)?;
-        self.peer_manner = header.manner;
+        (self.peer_manner, self.peer_clock) = (header.manner, header.clock);
         let offered = header.manner & OFFERED != 0;
         self.receiving =
             if offered && self.flexible { Receiving::Offer } else { Receiving::Packed };
@@ -296,24 +297,11 @@ impl WireLink {
     }
 
     pub(super) fn take_back(&mut self, runtime: &Runtime) {
-        let transfers = [
-            (self.receiving == Receiving::InPlace, &mut self.incoming),
-            (self.sending == Sending::InPlace, &mut self.outgoing),
-        ];
-        let mut waiter = Waiter::new(runtime).in_transfer(true);
-        for (_, transfer) in transfers.into_iter().filter(|(lent, _)| *lent) {
-            transfer.cancel(runtime.transport());
-            while !transfer.test(runtime.transport()).unwrap_or_else(|error| runtime.abort(&error))
-            {
-                if waiter.is_out_of_patience() {
-                    let cause =
-                        runtime.check().err().map(|error| error.to_string()).unwrap_or_default();
-                    runtime.abort(&format_args!(
-                        "{cause} (and the transport still holds this rank's data)"
-                    ));
-                }
-                waiter.idle();
-            }
+        if self.receiving == Receiving::InPlace {
+            self.incoming.reclaim(runtime);
+        }
+        if self.sending == Sending::InPlace {
+            self.outgoing.reclaim(runtime);
         }
     }
 

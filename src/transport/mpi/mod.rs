@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use self::calls::{Bytes, call, enter, get};
 pub(crate) use self::team::MpiTeam;
-use super::{Completion, Envelope, Request, Team, ThreadSupport, Transport};
+use super::{Envelope, Request, Team, ThreadSupport, Transport};
 use crate::Result;
 use crate::error::ensure;
 
@@ -95,22 +95,28 @@ impl Traffic {
     /// # Safety
     ///
     /// As for [`Transport::start_receive`].
-    unsafe fn receive(&mut self, from: usize, tag: u32, into: *mut [u8]) -> Result<Request> {
+    unsafe fn receive(
+        &mut self,
+        from: Option<usize>,
+        tag: u32,
+        into: *mut [u8],
+    ) -> Result<Request> {
         // SAFETY: it is our turn, and the caller lends `into`.
         let request = unsafe {
             let bytes = Bytes::new(into.len())?;
-            let (from, tag) = (from as c_int, tag as c_int);
+            let (from, tag) =
+                (from.map_or(ffi::RSMPI_ANY_SOURCE, |from| from as c_int), tag as c_int);
             get!(MPI_Irecv(into.cast(), bytes.count, bytes.datatype, from, tag, self.comm))
         }?;
         Ok(self.track(request, true))
     }
 
-    fn probe(&mut self, tag: Option<u32>) -> Result<Option<Envelope>> {
+    fn probe(&mut self) -> Result<Option<Envelope>> {
         let mut found = 0;
         // SAFETY: it is our turn, and the status is read only when MPI has filled it.
         unsafe {
-            let tag = tag.map_or(ffi::RSMPI_ANY_TAG, |tag| tag as c_int);
-            let status = get!(MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.comm, &mut found))?;
+            let status =
+                get!(MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG, self.comm, &mut found))?;
             if found == 0 {
                 return Ok(None);
             }
@@ -153,11 +159,11 @@ impl Traffic {
 
     /// Cancels receives and discards arrivals. Reports whether nothing is pending here.
     fn settle(&mut self) -> Result<bool> {
-        while let Some(Envelope { source, tag, len }) = self.probe(None)? {
+        while let Some(Envelope { source, tag, len }) = self.probe()? {
             let mut sink = vec![0; len];
             // SAFETY: `sink` fits the message, and outlives the receive. It cannot block for
             // long, since the sender is winding down too.
-            let request = unsafe { self.receive(source, tag, &raw mut sink[..]) }?;
+            let request = unsafe { self.receive(Some(source), tag, &raw mut sink[..]) }?;
             while !self.test(request)? {
                 std::thread::yield_now();
             }
@@ -221,39 +227,31 @@ unsafe impl Transport for MpiTransport {
         self.in_turn(|_| Ok(calls::supports_cuda())).unwrap_or(false)
     }
 
-    unsafe fn start_send(
-        &self,
-        to: usize,
-        tag: u32,
-        data: *const [u8],
-        completion: Completion,
-    ) -> Result<Request> {
+    unsafe fn start_send(&self, to: usize, tag: u32, data: *const [u8]) -> Result<Request> {
         let (to, tag) = (to as c_int, tag as c_int);
         self.in_turn(|traffic| {
             // SAFETY: it is our turn, and the caller lends `data`.
             let request = unsafe {
                 let bytes = Bytes::new(data.len())?;
                 let (data, count, datatype) = (data.cast(), bytes.count, bytes.datatype);
-                match completion {
-                    Completion::Local => {
-                        get!(MPI_Isend(data, count, datatype, to, tag, traffic.comm))
-                    }
-                    Completion::Delivered => {
-                        get!(MPI_Issend(data, count, datatype, to, tag, traffic.comm))
-                    }
-                }
+                get!(MPI_Isend(data, count, datatype, to, tag, traffic.comm))
             }?;
             Ok(traffic.track(request, false))
         })
     }
 
-    unsafe fn start_receive(&self, from: usize, tag: u32, into: *mut [u8]) -> Result<Request> {
+    unsafe fn start_receive(
+        &self,
+        from: Option<usize>,
+        tag: u32,
+        into: *mut [u8],
+    ) -> Result<Request> {
         // SAFETY: the contract is the same.
         self.in_turn(|traffic| unsafe { traffic.receive(from, tag, into) })
     }
 
-    fn probe(&self, tag: Option<u32>) -> Result<Option<Envelope>> {
-        self.in_turn(|traffic| traffic.probe(tag))
+    fn probe(&self) -> Result<Option<Envelope>> {
+        self.in_turn(Traffic::probe)
     }
 
     fn test(&self, request: Request) -> Result<bool> {

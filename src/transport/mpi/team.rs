@@ -1,21 +1,28 @@
 //! MPI's own non-blocking collectives.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Arc;
+use std::ptr::null_mut;
+use std::sync::{Arc, LazyLock};
 
 use mpi::ffi;
 use mpi::raw::FromRaw;
 use mpi::topology::SimpleCommunicator;
 use parking_lot::Mutex;
 
-use super::calls::{self, Bytes, call, enter, get};
+use super::calls::{self, call, enter, get};
 use crate::Result;
-use crate::error::error;
-use crate::transport::{Collective, Combine, Split, Team, ThreadSupport};
+use crate::transport::{Collective, Combine, Split, Summand, Team, ThreadSupport};
 
 /// The reductions in flight. MPI hands its callback nothing but the datatype, so each team
 /// reduces with datatypes of its own, and they are the key.
 static REDUCTIONS: Mutex<Vec<Reduction>> = Mutex::new(Vec::new());
+
+/// `MPI_IN_PLACE` is a macro, which bindings cannot see. Its value is part of these libraries' ABIs.
+static IN_PLACE: LazyLock<Option<usize>> = LazyLock::new(|| match super::lifecycle::version() {
+    version if version.starts_with("Open MPI") => Some(1),
+    version if version.starts_with("MPICH") && size_of::<ffi::MPI_Comm>() == 4 => Some(usize::MAX),
+    _ => None,
+});
 
 struct Reduction {
     datatype: ffi::MPI_Datatype,
@@ -56,7 +63,7 @@ pub(crate) struct MpiTeam {
     request: Option<ffi::MPI_Request>,
     op: Option<ffi::MPI_Op>,
     units: Vec<(usize, ffi::MPI_Datatype)>,
-    /// What a reduction sends: `MPI_IN_PLACE` is a macro that bindings cannot see.
+    /// What a reduction sends where [`IN_PLACE`] is unknown.
     contribution: Vec<u8>,
 }
 
@@ -81,18 +88,17 @@ impl MpiTeam {
         }
     }
 
+    /// A datatype of `unit` bytes, and an op that calls `combine` on it until the next collective ends.
+    ///
     /// # Safety
     ///
-    /// It is this thread's turn; otherwise as for [`Team::start`].
-    unsafe fn start_all_reduce(
+    /// It is this thread's turn.
+    unsafe fn enlist(
         &mut self,
-        data: *mut [u8],
         unit: usize,
         combine: Combine,
-    ) -> Result<ffi::MPI_Request> {
-        let count = c_int::try_from(data.len() / unit)
-            .map_err(|_| error!(Transport, "MPI reduces at most 2³¹ values at once"))?;
-        // SAFETY: by this function's contract; `contribution` stays put until the next start.
+    ) -> Result<(ffi::MPI_Datatype, ffi::MPI_Op)> {
+        // SAFETY: by this function's contract.
         unsafe {
             let op = match self.op {
                 Some(op) => op,
@@ -107,11 +113,23 @@ impl MpiTeam {
                 }
             };
             REDUCTIONS.lock().push(Reduction { datatype, unit, combine });
-            self.contribution.clear();
-            self.contribution.extend_from_slice(&*data);
-            let own = self.contribution.as_ptr().cast();
-            get!(MPI_Iallreduce(own, data.cast(), count, datatype, op, self.comm))
+            Ok((datatype, op))
         }
+    }
+
+    /// What to send for a reduction whose result replaces `data`.
+    ///
+    /// # Safety
+    ///
+    /// `data` is valid.
+    unsafe fn in_place(&mut self, data: *const [u8]) -> *const c_void {
+        if let Some(address) = *IN_PLACE {
+            return std::ptr::without_provenance(address);
+        }
+        self.contribution.clear();
+        // SAFETY: by this function's contract.
+        self.contribution.extend_from_slice(unsafe { &*data });
+        self.contribution.as_ptr().cast()
     }
 
     /// The ranks in this team of the members of `part`.
@@ -140,26 +158,60 @@ unsafe impl Team for MpiTeam {
     unsafe fn start(&mut self, collective: Collective) -> Result<()> {
         let _turn = enter(self.support)?;
         let comm = self.comm;
-        // SAFETY: it is our turn, and the caller lends the memory.
+        // SAFETY: it is our turn, and the caller lends the memory, whose lengths fit an `int`. A
+        // `contribution` stays put until the next start.
         let request = unsafe {
+            let byte = ffi::RSMPI_UINT8_T;
             match collective {
-                Collective::AllReduce { data, unit, combine } => {
-                    self.start_all_reduce(data, unit, combine)
+                Collective::Reduce { data, unit, combine, sum_of, root } => {
+                    let (unit, (kind, op)) = match sum_of {
+                        Some(Summand::F32) => (4, (ffi::RSMPI_FLOAT, ffi::RSMPI_SUM)),
+                        Some(Summand::F64) => (8, (ffi::RSMPI_DOUBLE, ffi::RSMPI_SUM)),
+                        Some(Summand::I32) => (4, (ffi::RSMPI_UINT32_T, ffi::RSMPI_SUM)),
+                        Some(Summand::I64) => (8, (ffi::RSMPI_UINT64_T, ffi::RSMPI_SUM)),
+                        None => (unit, self.enlist(unit, combine)?),
+                    };
+                    let (n, rank) = ((data.len() / unit) as c_int, get!(MPI_Comm_rank(comm))?);
+                    match root.map(|root| root as c_int) {
+                        None => get!(MPI_Iallreduce(
+                            self.in_place(data),
+                            data.cast(),
+                            n,
+                            kind,
+                            op,
+                            comm
+                        )),
+                        Some(root) if root == rank => {
+                            get!(MPI_Ireduce(
+                                self.in_place(data),
+                                data.cast(),
+                                n,
+                                kind,
+                                op,
+                                root,
+                                comm
+                            ))
+                        }
+                        Some(root) => {
+                            get!(MPI_Ireduce(data.cast(), null_mut(), n, kind, op, root, comm))
+                        }
+                    }
                 }
                 Collective::Broadcast { data, root } => {
-                    let bytes = Bytes::new(data.len())?;
-                    get!(MPI_Ibcast(data.cast(), bytes.count, bytes.datatype, root as c_int, comm))
+                    get!(MPI_Ibcast(data.cast(), data.len() as c_int, byte, root as c_int, comm))
                 }
                 Collective::Gather { data, into, root } => {
-                    let bytes = Bytes::new(data.len())?;
-                    let (data, into, n, kind) =
-                        (data.cast(), into.cast(), bytes.count, bytes.datatype);
+                    let (data, into, n) = (data.cast(), into.cast(), data.len() as c_int);
                     match root {
                         Some(root) => {
-                            get!(MPI_Igather(data, n, kind, into, n, kind, root as c_int, comm))
+                            get!(MPI_Igather(data, n, byte, into, n, byte, root as c_int, comm))
                         }
-                        None => get!(MPI_Iallgather(data, n, kind, into, n, kind, comm)),
+                        None => get!(MPI_Iallgather(data, n, byte, into, n, byte, comm)),
                     }
+                }
+                Collective::AllToAll { data, into } => {
+                    let n = data.len() as c_int / get!(MPI_Comm_size(comm))?;
+                    get!(MPI_Ialltoall(data.cast(), n, byte, into.cast(), n, byte, comm))
                 }
             }
         }?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Completion, Envelope, Request, Team, ThreadSupport, Transport};
+use super::{Envelope, Request, Team, ThreadSupport, Transport};
 use crate::Result;
 use crate::error::ensure;
 
@@ -55,7 +55,7 @@ struct Message {
 
 struct Receive {
     request: Request,
-    source: usize,
+    source: Option<usize>,
     tag: u32,
     into: *mut [u8],
 }
@@ -64,11 +64,15 @@ struct Receive {
 unsafe impl Send for Receive {}
 
 impl Receive {
+    fn takes(&self, source: usize, tag: u32) -> bool {
+        self.tag == tag && self.source.is_none_or(|own| own == source)
+    }
+
     fn fill(self, bytes: &[u8]) {
+        assert!(bytes.len() <= self.into.len(), "a receive is as long as its message");
         // SAFETY: `start_receive`'s caller keeps `into` valid until the receive is seen to be
         // gone, which takes the mailbox lock that our caller holds.
-        let into = unsafe { &mut *self.into };
-        into[..bytes.len()].copy_from_slice(bytes);
+        unsafe { self.into.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     }
 }
 
@@ -99,18 +103,12 @@ unsafe impl Transport for ThreadTransport {
         true
     }
 
-    unsafe fn start_send(
-        &self,
-        to: usize,
-        tag: u32,
-        data: *const [u8],
-        _: Completion,
-    ) -> Result<Request> {
+    unsafe fn start_send(&self, to: usize, tag: u32, data: *const [u8]) -> Result<Request> {
         // SAFETY: the caller keeps `data` valid.
         let bytes = unsafe { &*data };
         let source = self.rank;
         let mut mailbox = self.mailboxes[to].lock();
-        let waiting = mailbox.posted.iter().position(|r| (r.source, r.tag) == (source, tag));
+        let waiting = mailbox.posted.iter().position(|receive| receive.takes(source, tag));
         match waiting.and_then(|at| mailbox.posted.remove(at)) {
             Some(receive) => receive.fill(bytes),
             None => mailbox.unmatched.push_back(Message { source, tag, bytes: bytes.to_vec() }),
@@ -118,12 +116,18 @@ unsafe impl Transport for ThreadTransport {
         Ok(SENT)
     }
 
-    unsafe fn start_receive(&self, source: usize, tag: u32, into: *mut [u8]) -> Result<Request> {
+    unsafe fn start_receive(
+        &self,
+        source: Option<usize>,
+        tag: u32,
+        into: *mut [u8],
+    ) -> Result<Request> {
         let mut mailbox = self.mailboxes[self.rank].lock();
         mailbox.requests += 1;
         let request = Request(mailbox.requests);
         let receive = Receive { request, source, tag, into };
-        let arrived = mailbox.unmatched.iter().position(|m| (m.source, m.tag) == (source, tag));
+        let arrived =
+            mailbox.unmatched.iter().position(|message| receive.takes(message.source, message.tag));
         match arrived.and_then(|at| mailbox.unmatched.remove(at)) {
             Some(message) => receive.fill(&message.bytes),
             None => mailbox.posted.push_back(receive),
@@ -131,9 +135,9 @@ unsafe impl Transport for ThreadTransport {
         Ok(request)
     }
 
-    fn probe(&self, tag: Option<u32>) -> Result<Option<Envelope>> {
+    fn probe(&self) -> Result<Option<Envelope>> {
         let mailbox = self.mailboxes[self.rank].lock();
-        let message = mailbox.unmatched.iter().find(|m| tag.is_none_or(|tag| m.tag == tag));
+        let message = mailbox.unmatched.front();
         Ok(message.map(|m| Envelope { source: m.source, tag: m.tag, len: m.bytes.len() }))
     }
 

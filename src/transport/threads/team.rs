@@ -85,8 +85,8 @@ unsafe impl Team for ThreadTeam {
     unsafe fn start(&mut self, collective: Collective) -> Result<()> {
         let part: *const [u8] = match collective {
             Collective::Broadcast { root, .. } if root != self.rank => &[],
-            Collective::AllReduce { data, .. } | Collective::Broadcast { data, .. } => data,
-            Collective::Gather { data, .. } => data,
+            Collective::Reduce { data, .. } | Collective::Broadcast { data, .. } => data,
+            Collective::Gather { data, .. } | Collective::AllToAll { data, .. } => data,
         };
         // SAFETY: the caller keeps the collective's memory valid.
         self.join(unsafe { &*part }.to_vec());
@@ -144,8 +144,13 @@ unsafe impl Team for ThreadTeam {
 ///
 /// The collective's memory is valid, and all members gave the same lengths.
 unsafe fn deliver(collective: &Collective, round: &mut Round, rank: usize) {
+    let gets = |root: Option<usize>| root.is_none_or(|root| root == rank);
+    let write = |into: *mut u8, number: usize, part: &[u8]| {
+        // SAFETY: by this function's contract there is room for every part, and they are as long.
+        unsafe { into.add(number * part.len()).copy_from(part.as_ptr(), part.len()) };
+    };
     match *collective {
-        Collective::AllReduce { data, ref combine, .. } => {
+        Collective::Reduce { data, ref combine, root, .. } if gets(root) => {
             let reduce = || {
                 let fold = |lower: Vec<u8>, mut upper: Vec<u8>| {
                     combine(&lower, &mut upper);
@@ -153,19 +158,20 @@ unsafe fn deliver(collective: &Collective, round: &mut Round, rank: usize) {
                 };
                 round.parts.iter_mut().map(std::mem::take).reduce(fold).unwrap_or_default()
             };
-            // SAFETY: by this function's contract.
-            unsafe { &mut *data }.copy_from_slice(round.reduced.get_or_insert_with(reduce));
+            write(data.cast(), 0, round.reduced.get_or_insert_with(reduce));
         }
-        // SAFETY: by this function's contract.
-        Collective::Broadcast { data, root } => unsafe {
-            (*data).copy_from_slice(&round.parts[root])
-        },
-        Collective::Gather { data, into, root } if root.is_none_or(|root| root == rank) => {
-            for (member, part) in round.parts.iter().enumerate() {
-                // SAFETY: `into` has room for every member's part, each as long as `data`.
-                unsafe { into.add(member * data.len()).copy_from(part.as_ptr(), data.len()) };
+        Collective::Broadcast { data, root } if root != rank => {
+            write(data.cast(), 0, &round.parts[root])
+        }
+        Collective::Gather { into, root, .. } if gets(root) => {
+            round.parts.iter().enumerate().for_each(|(member, part)| write(into, member, part));
+        }
+        Collective::AllToAll { data, into } => {
+            let len = data.len() / round.parts.len();
+            for (member, parts) in round.parts.iter().enumerate() {
+                write(into, member, &parts[rank * len..][..len]);
             }
         }
-        Collective::Gather { .. } => {}
+        Collective::Reduce { .. } | Collective::Broadcast { .. } | Collective::Gather { .. } => {}
     }
 }
