@@ -28,7 +28,7 @@ impl Field<'_> {
     /// Makes this a field of a reduce. `T` is its element type.
     #[inline(always)]
     pub(super) fn with_op<T: Pod, O: Op<T>>(self, op: &O) -> Field<'_> {
-        Field { op: Some((O::KIND, Combining::<T, O>::of(op))), ..self }
+        Field { op: Some((op.kind(), Combining::<T, O>::of(op))), ..self }
     }
 
     /// The op of a reduce, or `None` in an exchange.

@@ -132,6 +132,14 @@ impl<G: Group> HaloImpl<G> {
         self.engine.lens[0][0]
     }
 
+    /// The entries that calls touch: the owned ones, and the ghosts. They may repeat.
+    pub fn positions(&self) -> [Vec<usize>; 2] {
+        [0, 1].map(|end| {
+            let selections = self.engine.peers.iter().map(|peer| &peer.lanes[0][end].selection);
+            selections.flat_map(|own| own.positions(0..own.entries())).collect()
+        })
+    }
+
     /// The ranks that this one exchanges with, in order.
     pub fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
         self.engine.neighbours()

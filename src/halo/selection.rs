@@ -188,7 +188,6 @@ impl Selection {
     }
 
     /// The positions of the entries in `range`.
-    #[cfg(any(test, feature = "cuda"))]
     pub(super) fn positions(&self, range: Range<usize>) -> Vec<usize> {
         let mut positions = Vec::with_capacity(range.len());
         self.for_each_stretch(range, |stretch, _| {

@@ -94,9 +94,10 @@ fn open_regular(path: &Path) -> Result<File> {
     Ok(File::open(path)?)
 }
 
-/// NumPy's name for a file's element type, without the byte order.
-pub(super) fn type_code_of(path: &Path) -> Result<String> {
-    Ok(split_descriptor(&read_header(&open_regular(path)?)?.0).1.to_owned())
+/// NumPy's name for a file's element type, without the byte order, and its shape.
+pub(super) fn type_and_shape(path: &Path) -> Result<(String, Vec<usize>)> {
+    let (header, _) = read_header(&open_regular(path)?)?;
+    Ok((split_descriptor(&header).1.to_owned(), header.shape))
 }
 
 /// The whole descriptor, and the part after its byte order.

@@ -114,13 +114,13 @@ impl<T: NpyElement, D: Dimension> DistributedArray<T, D> {
 }
 
 impl Communicator {
-    /// NumPy's name for the element type of a `.npy` file, without the byte order: `f8`.
+    /// The element type of a `.npy` file as NumPy names it, such as `f8`, and its shape.
     /// **Collective.**
-    pub fn npy_type_code(&self, path: impl AsRef<Path>) -> Result<String> {
+    pub fn npy_type_and_shape(&self, path: impl AsRef<Path>) -> Result<(String, Vec<usize>)> {
         let path = path.as_ref();
         on_file(self, "read", path, || {
-            let code = header::type_code_of(path);
-            self.agree_on("the file's header", &code.clone().ok(), code).map(|(code, _)| code)
+            let seen = header::type_and_shape(path);
+            self.agree_on("the file's header", &seen.clone().ok(), seen).map(|(seen, _)| seen)
         })
     }
 }

@@ -1,0 +1,75 @@
+"""Distributed NumPy arrays and halo exchange, on MPI processes or threads.
+
+Start the ranks with `run`. For a stencil solver, use a `DistributedArray`, or a `BoxHalo` on arrays
+of your own. For a mesh or a sparse matrix, use a `Mesh` or `Graph` with `MeshField`s, or an
+`UnstructuredHalo`.
+
+A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries that others own. An
+*exchange* copies owners into ghosts, and a *reduce* combines ghosts into owners. A call marked
+*collective* must be made by every rank, in the same order.
+"""
+
+from . import partition
+from ._errors import ArgumentError, Error
+from ._native import (
+    BoxHalo,
+    BoxLayout,
+    Communicator,
+    Decomposition,
+    DistributedArray,
+    DistributedVector,
+    Graph,
+    Halo,
+    IndexMap,
+    InFlight,
+    Isometry,
+    Mesh,
+    MeshField,
+    MeshPart,
+    Migration,
+    Neighbour,
+    RaggedField,
+    Redistribution,
+    Region,
+    Settings,
+    SharedNodes,
+    SpanHalo,
+    UnstructuredHalo,
+    __version__,
+)
+from ._plot import plot_owners
+from ._ragged import Ragged
+from ._run import run
+
+__all__ = [
+    "ArgumentError",
+    "BoxHalo",
+    "BoxLayout",
+    "Communicator",
+    "Decomposition",
+    "DistributedArray",
+    "DistributedVector",
+    "Error",
+    "Graph",
+    "Halo",
+    "InFlight",
+    "IndexMap",
+    "Isometry",
+    "Mesh",
+    "MeshField",
+    "MeshPart",
+    "Migration",
+    "Neighbour",
+    "Ragged",
+    "RaggedField",
+    "Redistribution",
+    "Region",
+    "Settings",
+    "SharedNodes",
+    "SpanHalo",
+    "UnstructuredHalo",
+    "__version__",
+    "partition",
+    "plot_owners",
+    "run",
+]

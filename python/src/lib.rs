@@ -1,0 +1,55 @@
+//! The compiled part of the Python package. It converts arguments and results; the library does
+//! the work.
+
+mod arguments;
+mod array;
+mod boxes;
+mod call;
+mod communicator;
+mod element;
+mod error;
+mod gil;
+mod halos;
+mod job;
+mod lent;
+mod mesh;
+mod mpi;
+mod ops;
+mod settings;
+mod views;
+
+/// Import `ndhalo` instead.
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::array::{DistributedArray, DistributedVector};
+    #[pymodule_export]
+    use crate::boxes::{BoxHalo, BoxLayout, Decomposition, Redistribution, Region};
+    #[pymodule_export]
+    use crate::call::{InFlight, Neighbour};
+    #[pymodule_export]
+    use crate::communicator::Communicator;
+    #[pymodule_export]
+    use crate::halos::{Halo, SpanHalo, UnstructuredHalo};
+    #[pymodule_export]
+    use crate::job::{Seat, fail, failed_here, launch, leave};
+    #[pymodule_export]
+    use crate::mesh::{
+        Graph, IndexMap, Isometry, Mesh, MeshField, MeshPart, Migration, RaggedField, SharedNodes,
+        curve, metis,
+    };
+    #[pymodule_export]
+    use crate::settings::Settings;
+
+    /// `ndhalo.__all__` lists what is public, so this module keeps no list of its own.
+    #[pymodule_init]
+    fn forget_all(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.delattr("__all__")
+    }
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "Python's name")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

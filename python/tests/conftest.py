@@ -1,0 +1,27 @@
+"""The tests in `ranks/` run on threads, and `test_mpi.py` runs them again under each MPI."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import FULL, WORLD
+
+# Under MPI every process must draw the same examples.
+settings.register_profile(
+    "ndhalo",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=1000 if FULL else 40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("ndhalo")
+
+
+@pytest.fixture
+def shared_folder(tmp_path):
+    """An empty folder that is the same for all ranks."""
+    if not WORLD:
+        return tmp_path
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD.bcast(tmp_path)
