@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
+use parking_lot::Mutex;
 
 use crate::Communicator;
 use crate::comm::Pool;
@@ -32,7 +32,7 @@ impl<'a> Workers<'a> {
     #[inline]
     pub fn for_each(self, cells: usize, work: impl Fn(Range<usize>) + Sync) {
         match self.0 {
-            Some(_) => self.fold(cells, work, |(), ()| ()).unwrap_or_default(),
+            Some(_) => self.fold(cells, &work as &(dyn Fn(_) + Sync), ignore).unwrap_or_default(),
             None => work(0..cells),
         }
     }
@@ -45,10 +45,7 @@ impl<'a> Workers<'a> {
         piece: impl Fn(Range<usize>) -> R + Sync,
         join: impl Fn(R, R) -> R + Sync,
     ) -> Option<R> {
-        (cells > 0).then(|| match self.0 {
-            Some(pool) => pool.install(|| fold_halves(0..cells, true, &piece, &join)),
-            None => fold_halves(0..cells, false, &piece, &join),
-        })
+        (cells > 0).then(|| fold_halves(0..cells, self.0, &piece, &join))
     }
 
     /// Runs `work` on each piece of `cells`, with its number, and lists the results in order.
@@ -57,18 +54,25 @@ impl<'a> Workers<'a> {
         cells: &mut [T],
         work: impl Fn((usize, &mut [T])) -> R + Sync,
     ) -> Vec<R> {
-        match self.0 {
-            Some(pool) => {
-                pool.install(|| cells.par_chunks_mut(PIECE).enumerate().map(&work).collect())
-            }
-            None => cells.chunks_mut(PIECE).enumerate().map(work).collect(),
+        let pieces = cells.chunks_mut(PIECE).enumerate();
+        if self.0.is_none() {
+            return pieces.map(work).collect();
         }
+        let slots: Vec<_> = pieces.map(|piece| Mutex::new((Some(piece), None))).collect();
+        let run = &|cells: Range<usize>| {
+            let (piece, result) = &mut *slots[cells.start / PIECE].lock();
+            *result = piece.take().map(&work);
+        };
+        self.fold(slots.len() * PIECE, run as &(dyn Fn(_) + Sync), ignore);
+        slots.into_iter().filter_map(|slot| slot.into_inner().1).collect()
     }
 }
 
+fn ignore((): (), (): ()) {}
+
 fn fold_halves<R: Send>(
     cells: Range<usize>,
-    parallel: bool,
+    pool: Option<&Pool>,
     piece: &(impl Fn(Range<usize>) -> R + Sync),
     join: &(impl Fn(R, R) -> R + Sync),
 ) -> R {
@@ -76,8 +80,19 @@ fn fold_halves<R: Send>(
         return piece(cells);
     }
     let middle = cells.start + cells.len().div_ceil(PIECE) / 2 * PIECE;
-    let lower = || fold_halves(cells.start..middle, parallel, piece, join);
-    let upper = || fold_halves(middle..cells.end, parallel, piece, join);
-    let (lower, upper) = if parallel { rayon::join(lower, upper) } else { (lower(), upper()) };
-    join(lower, upper)
+    let half = |cells| Some(fold_halves(cells, pool, piece, join));
+    let (mut lower, mut upper) = (None, None);
+    both(
+        pool,
+        [&mut || lower = half(cells.start..middle), &mut || upper = half(middle..cells.end)],
+    );
+    lower.zip(upper).map(|(lower, upper)| join(lower, upper)).expect("both halves have run")
+}
+
+/// Rayon's machinery is large, so it is compiled once, and not for every algorithm and type.
+fn both(pool: Option<&Pool>, [lower, upper]: [&mut (dyn FnMut() + Send); 2]) {
+    match pool {
+        Some(pool) => _ = pool.install(|| rayon::join(lower, upper)),
+        None => _ = (lower(), upper()),
+    }
 }
