@@ -11,6 +11,7 @@ A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries tha
 
 from . import partition
 from ._errors import ArgumentError, Error
+from ._names import Boundary, Op
 from ._native import (
     BoxHalo,
     BoxLayout,
@@ -34,6 +35,7 @@ from ._native import (
     Settings,
     SharedNodes,
     SpanHalo,
+    Stencil,
     UnstructuredHalo,
     __version__,
 )
@@ -43,6 +45,7 @@ from ._run import run
 
 __all__ = [
     "ArgumentError",
+    "Boundary",
     "BoxHalo",
     "BoxLayout",
     "Communicator",
@@ -60,6 +63,7 @@ __all__ = [
     "MeshPart",
     "Migration",
     "Neighbour",
+    "Op",
     "Ragged",
     "RaggedField",
     "Redistribution",
@@ -67,6 +71,7 @@ __all__ = [
     "Settings",
     "SharedNodes",
     "SpanHalo",
+    "Stencil",
     "UnstructuredHalo",
     "__version__",
     "partition",

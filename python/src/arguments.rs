@@ -127,7 +127,7 @@ macro_rules! integer_types {
     )*};
 }
 
-integer_types!(usize: "uintp", u64: "uint64", u32: "uint32", i64: "int64");
+integer_types!(usize: "uintp", u64: "uint64", u32: "uint32", i64: "int64", isize: "intp");
 
 /// A flat list of integers of any dtype, each within the range of `T`.
 pub(crate) fn integers<T: Integer>(value: &Bound<'_, PyAny>, name: &str) -> PyResult<Vec<T>> {

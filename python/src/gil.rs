@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use ndhalo::{Error, ErrorKind};
@@ -81,12 +82,30 @@ fn from_library<R>(work: impl FnOnce(Python<'_>) -> R) -> Option<R> {
     outcome
 }
 
-/// A plan or container, which one call at a time may use. It is dropped without the GIL.
-pub(crate) struct Exclusive<T: Send + 'static>(ManuallyDrop<Mutex<T>>);
+/// Something that holds plans, and so is dropped without the GIL.
+pub(crate) struct DroppedReleased<T: Send + 'static>(ManuallyDrop<T>);
+
+impl<T: Send> DroppedReleased<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+}
+
+impl<T: Send> Deref for DroppedReleased<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// A plan or container, which one call at a time may use.
+pub(crate) struct Exclusive<T: Send + 'static>(DroppedReleased<Mutex<T>>);
 
 impl<T: Send> Exclusive<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(ManuallyDrop::new(Mutex::new(value)))
+        Self(DroppedReleased::new(Mutex::new(value)))
     }
 
     /// It never waits, since the other call may be this thread's own.
@@ -114,7 +133,7 @@ fn in_use() -> Error {
     )
 }
 
-impl<T: Send> Drop for Exclusive<T> {
+impl<T: Send> Drop for DroppedReleased<T> {
     fn drop(&mut self) {
         // SAFETY: the value is not used again.
         drop_released(Box::new(unsafe { ManuallyDrop::take(&mut self.0) }));

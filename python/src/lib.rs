@@ -16,6 +16,7 @@ mod mesh;
 mod mpi;
 mod ops;
 mod settings;
+mod stencil;
 mod views;
 
 /// Import `ndhalo` instead.
@@ -42,6 +43,8 @@ mod _native {
     };
     #[pymodule_export]
     use crate::settings::Settings;
+    #[pymodule_export]
+    use crate::stencil::Stencil;
 
     /// `ndhalo.__all__` lists what is public, so this module keeps no list of its own.
     #[pymodule_init]

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -126,3 +127,15 @@ def launch(command, *, env=None, cwd=None, timeout=60):
 def output_of(process):
     assert process.returncode == 0, process.stdout + process.stderr
     return process.stdout
+
+
+def manual_examples(*, with_mpi):
+    """The Python code in the README and the manual that needs mpi4py, or that does not."""
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+        for number, code in enumerate(
+            re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        )
+        if ("import MPI" in code) == with_mpi and "ndhalo.cuda" not in code
+    ]

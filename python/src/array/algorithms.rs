@@ -8,7 +8,9 @@ use ndhalo::ops::OpKind;
 use pyo3::prelude::*;
 
 use super::Cells;
-use crate::element::{Element, Scalar, Type, with_number, with_type};
+use super::cells::Typed;
+use crate::element::types::F128;
+use crate::element::{Scalar, ScalarBytes, Type, with_number, with_type};
 use crate::gil::call_back;
 use crate::ops::{AnyOp, with_op};
 
@@ -17,14 +19,6 @@ pub(super) enum Norm {
     L1,
     L2,
     Max,
-}
-
-/// Evaluates `$body` for the types that have an order.
-macro_rules! with_ordered {
-    ($type:expr, $call:expr, $T:ident => $body:expr) => {
-        with_type!($type, $T in [Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 F32 F64 F128] => $body,
-            _ => Err($type.unsuited($call, "real numbers")))
-    };
 }
 
 impl Cells {
@@ -79,11 +73,11 @@ impl Cells {
     pub(super) fn extremum(&self, wanted: Ordering) -> Result<Option<(Scalar, Vec<usize>)>> {
         let is_least = wanted == Ordering::Less;
         let call = if is_least { "min_with_index" } else { "max_with_index" };
-        with_ordered!(self.element(), call, T => {
+        with_type!(self.element(), T in [Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 F32 F64 F128] => {
             let array = self.typed::<T>();
             let found = if is_least { array.min_with_index() } else { array.max_with_index() }?;
             Ok(found.map(|(value, index): (T, IxDyn)| (Scalar::of(value), index.slice().to_vec())))
-        })
+        }, _ => Err(self.element().unsuited(call, "real numbers")))
     }
 
     /// It is exclusive if it has an `initial` value.
@@ -94,26 +88,51 @@ impl Cells {
         }))
     }
 
+    /// Sorts take long to compile, so the other types are sorted as their [`wider`] ones.
     pub(super) fn sort(&mut self) -> Result<()> {
-        with_type!(self.element(), T in [I8 I16 I32 I64 U8 U16 U32 U64 F32 F64] => self.typed_mut::<T>().sort(),
-        _ => with_ordered!(self.element(), "sort", T => self.sort_with(&|&a: &T, &b: &T| {
-            let is_nan = |value: T| value.partial_cmp(&value).is_none();
-            a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)))
-        })))
-    }
-
-    pub(super) fn sort_by(&mut self, compare: &Py<PyAny>) -> Result<()> {
-        let order =
-            |a: Scalar, b: Scalar| call_back(|py| compare.bind(py).call1((a, b))?.compare(0));
-        with_number!(self.element(), "sort_by", T => {
-            self.sort_with(&|&a: &T, &b: &T| order(Scalar::of(a), Scalar::of(b)))
+        with_type!(self.element(), T in [I32 I64 U64 F32 F64] => self.typed_mut::<T>().sort(), _ => {
+            if self.element() != Type::F128 {
+                return Err(self.element().unsuited("sort", "real numbers"));
+            }
+            self.sort_with(&|a, b| {
+                let (a, b, is_nan) = (a.get::<F128>(), b.get(), |x: F128| x.partial_cmp(&x).is_none());
+                a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)))
+            })
         })
     }
 
-    fn sort_with<T: Element>(
-        &mut self,
-        compare: &(dyn Fn(&T, &T) -> Ordering + Sync),
-    ) -> Result<()> {
-        self.typed_mut().sort_by(compare)
+    pub(super) fn sort_by(&mut self, compare: &Py<PyAny>) -> Result<()> {
+        self.sort_with(&|a, b| call_back(|py| compare.bind(py).call1((a, b))?.compare(0)))
+    }
+
+    /// For orders that Python decides, beside which copying the cells costs nothing.
+    fn sort_with(&mut self, compare: &(dyn Fn(Scalar, Scalar) -> Ordering + Sync)) -> Result<()> {
+        let element = self.element();
+        with_number!(element, "sort_by", T => {
+            let cells = self.typed_mut::<T>();
+            let mut copy = cells.zeros_like::<ScalarBytes>()?;
+            copy.owned_mut().iter_mut().zip(cells.owned()).for_each(|(to, &cell)| *to = Scalar::of(cell).bytes);
+            sort_scalars(&mut copy, element, compare)?;
+            cells.owned_mut().iter_mut().zip(copy.owned()).for_each(|(cell, &bytes)| *cell = Scalar { element, bytes }.get());
+            Ok(())
+        })
+    }
+}
+
+fn sort_scalars(
+    cells: &mut Typed<ScalarBytes>,
+    element: Type,
+    compare: &(dyn Fn(Scalar, Scalar) -> Ordering + Sync),
+) -> Result<()> {
+    cells.sort_by(|&a, &b| compare(Scalar { element, bytes: a }, Scalar { element, bytes: b }))
+}
+
+/// A type that holds all values of one that has no sort of its own.
+pub(super) fn wider(element: Type) -> Option<Type> {
+    match element {
+        Type::Bool | Type::I8 | Type::I16 | Type::U8 | Type::U16 => Some(Type::I32),
+        Type::U32 => Some(Type::I64),
+        Type::F16 => Some(Type::F32),
+        _ => None,
     }
 }

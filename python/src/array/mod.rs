@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use self::algorithms::Norm;
-pub(crate) use self::cells::Cells;
+pub(crate) use self::cells::{Cells, Typed};
 pub(crate) use self::vector::DistributedVector;
 use crate::arguments::{self, Given, convert, count_or, counts, instance, shown};
 use crate::boxes::{BoxLayout, Boxes, Options, Recipe, WallValues, decomposition_of};
@@ -80,7 +80,7 @@ impl DistributedArray {
     }
 
     /// The argument called `name`, which must have this array's dtype.
-    fn alike<'a>(&self, other: &'a Bound<'_, PyAny>, name: &str) -> PyResult<&'a Self> {
+    pub(crate) fn alike<'a>(&self, other: &'a Bound<'_, PyAny>, name: &str) -> PyResult<&'a Self> {
         let (py, other) = (other.py(), instance::<Self>(other, name)?.get());
         let (ours, theirs) = (self.descr.bind(py), other.descr.bind(py));
         require!(
@@ -471,8 +471,15 @@ impl DistributedArray {
     }
 
     /// Sorts a vector in rising order, with NaNs last. Every rank keeps its box. Collective.
-    fn sort(&self, py: Python<'_>) -> PyResult<()> {
-        self.cells.call(py, Cells::sort)
+    fn sort(this: &Bound<'_, Self>) -> PyResult<()> {
+        let (py, own) = (this.py(), this.get());
+        let Some(wider) = algorithms::wider(own.dtype.element) else {
+            return own.cells.call(py, Cells::sort);
+        };
+        let copy = Self::zeros_like(this, Some(&wider.name().into_pyobject(py)?.into_any()))?;
+        Self::set_owned(&copy, &Self::owned(this)?)?;
+        Self::sort(&copy)?;
+        Self::owned(this)?.set_item(py.Ellipsis(), Self::owned(&copy)?)
     }
 
     /// Sorts a vector by `compare(a, b)`, which is negative, zero or positive. Equal cells keep

@@ -13,7 +13,7 @@ use crate::error::{bad, require};
 use crate::views::{bytes_of_array, copied};
 
 /// Names one of the Rust types in [`types`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Type {
     Bool,
     I8,
@@ -176,9 +176,12 @@ fn check_unusual(descr: &Bound<'_, PyArrayDescr>, name: &str) -> PyResult<()> {
 /// A number of any type, on its way to or from Python.
 #[derive(Clone, Copy)]
 pub(crate) struct Scalar {
-    element: Type,
-    bytes: [u8; 32],
+    pub element: Type,
+    pub bytes: ScalarBytes,
 }
+
+/// Room for the widest number.
+pub(crate) type ScalarBytes = [u8; 32];
 
 impl Scalar {
     pub(crate) fn of<T: Element>(value: T) -> Self {
