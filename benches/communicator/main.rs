@@ -1,0 +1,92 @@
+//! Each call of the communicator beside the MPI call beneath it, on two ranks. Prints Markdown.
+//!
+//! ```sh
+//! cargo bench --features mpi --bench communicator --config "target.'cfg(all())'.runner='mpirun -n 2'"
+//! ```
+//!
+//! An argument keeps only the calls whose names contain it.
+
+mod collectives;
+mod messages;
+mod plain;
+
+use std::time::Instant;
+
+use ndhalo::mpi::traits::AsRaw;
+use ndhalo::mpi::{self, Threading};
+use ndhalo::{Communicator, Error, Result, Settings, ops};
+
+const ROUNDS: usize = 9;
+const ROUND_SECONDS: f64 = 2e-3;
+
+/// In values of eight bytes.
+const LENS: [usize; 5] = [1, 128, 1 << 10, 1 << 13, 1 << 17];
+
+/// One call, or one round trip.
+type Step<'a> = Box<dyn FnMut() -> Result<()> + 'a>;
+
+struct Case {
+    name: &'static str,
+    lens: &'static [usize],
+    /// How many calls follow each other in a step.
+    calls: usize,
+    theirs: fn(usize) -> Step<'static>,
+    ours: fn(&Communicator, usize) -> Result<Step<'_>>,
+}
+
+fn main() -> Result<()> {
+    let (universe, _) =
+        mpi::initialize_with_threading(Threading::Serialized).expect("MPI starts once");
+    let job = |shared_memory| {
+        let mut settings = Settings::from_env()?;
+        settings.shared_memory = shared_memory;
+        // SAFETY: the world is live.
+        unsafe { Communicator::from_raw_mpi(universe.world().as_raw(), settings) }
+    };
+    let (by_mpi, comm) = (job(false)?, job(true)?);
+    if comm.size() != 2 {
+        return Err(Error::other("run this under `mpirun -n 2`"));
+    }
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let say = |line: String| (comm.rank() == 0).then(|| println!("{line}"));
+    say("| Call | Bytes | MPI | ndhalo over MPI | Difference | ndhalo by default |".into());
+    say("|---|--:|--:|--:|--:|--:|".into());
+    let cases = messages::CASES.iter().chain(collectives::CASES);
+    for case in cases.filter(|case| filter.as_ref().is_none_or(|filter| case.name.contains(filter)))
+    {
+        for &len in case.lens {
+            let steps = [(case.theirs)(len), (case.ours)(&by_mpi, len)?, (case.ours)(&comm, len)?];
+            let [theirs, ours, default] =
+                race(&comm, steps)?.map(|time| time * 1e6 / case.calls as f64);
+            let (name, bytes, more) = (case.name, len * size_of::<f64>(), ours - theirs);
+            say(format!(
+                "| {name} | {bytes} | {theirs:.2} | {ours:.2} | {more:+.2} | {default:.2} |"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The steps take turns. Gives each one's median seconds, on the slower rank.
+fn race<const N: usize>(comm: &Communicator, mut steps: [Step<'_>; N]) -> Result<[f64; N]> {
+    let time = |step: &mut Step<'_>, repeats: usize| {
+        step()?;
+        comm.barrier()?;
+        let start = Instant::now();
+        (0..repeats).try_for_each(|_| step())?;
+        comm.all_reduce(start.elapsed().as_secs_f64() / repeats as f64, ops::Max)
+    };
+    let repeats = ((ROUND_SECONDS / time(&mut steps[0], 8)?) as usize).max(4);
+    let mut times = [[0.0; ROUNDS]; N];
+    for round in 0..ROUNDS {
+        for (step, times) in steps.iter_mut().zip(&mut times) {
+            times[round] = time(step, repeats)?;
+        }
+    }
+    Ok(times.map(|mut times| *times.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1))
+}
+
+/// Rank 0 sends and then receives; rank 1 the other way round.
+fn ping_pong<'a>(rank: usize, mut half: impl FnMut(bool) -> Result<()> + 'a) -> Step<'a> {
+    Box::new(move || half(rank == 0).and_then(|()| half(rank != 0)))
+}
