@@ -46,7 +46,15 @@ pub const CASES: &[Case] = &[
         "all_reduce, sum",
         1,
         1,
-        |p, request| mpi!(MPI_Iallreduce(p.from, p.into, p.n, p.kind, p.sum, p.world, request)),
+        |p, request| mpi!(MPI_Iallreduce(
+            p.in_place(),
+            p.into,
+            p.n,
+            p.kind,
+            p.sum,
+            p.world,
+            request
+        )),
         |comm, values| comm.all_reduce_in_place(values, Plus)
     ),
     case!(
@@ -54,7 +62,7 @@ pub const CASES: &[Case] = &[
         1,
         1,
         |p, request| mpi!(MPI_Iallreduce(
-            p.from,
+            p.in_place(),
             p.into,
             p.n,
             p.kind,
@@ -70,7 +78,7 @@ pub const CASES: &[Case] = &[
         calls: 1,
         theirs: |len| {
             Plain::new(len).collective(len, |p, request| {
-                mpi!(MPI_Iallreduce(p.from, p.into, p.n, p.kind, p.sum, p.world, request));
+                mpi!(MPI_Iallreduce(p.in_place(), p.into, p.n, p.kind, p.sum, p.world, request));
             })
         },
         ours: |comm, len| {
@@ -82,21 +90,30 @@ pub const CASES: &[Case] = &[
         "reduce",
         1,
         1,
-        |p, request| mpi!(MPI_Ireduce(p.from, p.into, p.n, p.kind, p.sum, 0, p.world, request)),
+        |p, request| mpi!(MPI_Ireduce(
+            if p.rank == 0 { p.in_place() } else { p.from },
+            p.into,
+            p.n,
+            p.kind,
+            p.sum,
+            0,
+            p.world,
+            request
+        )),
         |comm, values| comm.reduce_in_place(values, Plus, 0)
     ),
     case!(
         "scan",
         1,
         2,
-        |p, request| mpi!(MPI_Iscan(p.from, p.into, p.n, p.kind, p.sum, p.world, request)),
+        |p, request| mpi!(MPI_Iscan(p.in_place(), p.into, p.n, p.kind, p.sum, p.world, request)),
         |comm, values| comm.scan_in_place(values, Plus)
     ),
     case!(
         "exclusive_scan",
         1,
         2,
-        |p, request| mpi!(MPI_Iexscan(p.from, p.into, p.n, p.kind, p.sum, p.world, request)),
+        |p, request| mpi!(MPI_Iexscan(p.in_place(), p.into, p.n, p.kind, p.sum, p.world, request)),
         |comm, values| comm.exclusive_scan_in_place(values, Plus)
     ),
     case!(

@@ -10,6 +10,7 @@ mod collectives;
 mod messages;
 mod plain;
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::time::Instant;
 
 use ndhalo::mpi::traits::AsRaw;
@@ -20,7 +21,7 @@ const ROUNDS: usize = 9;
 const ROUND_SECONDS: f64 = 2e-3;
 
 /// In values of eight bytes.
-const LENS: [usize; 5] = [1, 128, 1 << 10, 1 << 13, 1 << 17];
+const LENS: [usize; 5] = [1, 100, 1_000, 10_000, 150_000];
 
 /// One call, or one round trip.
 type Step<'a> = Box<dyn FnMut() -> Result<()> + 'a>;
@@ -32,6 +33,30 @@ struct Case {
     calls: usize,
     theirs: fn(usize) -> Step<'static>,
     ours: fn(&Communicator, usize) -> Result<Step<'_>>,
+}
+
+/// Puts large buffers at the start of a page. On Zen 3 a copy is three times slower between addresses
+/// that differ by a few bytes in their pages, which would fall on either side by chance.
+struct PageAligned;
+
+#[global_allocator]
+static ALLOCATOR: PageAligned = PageAligned;
+
+fn page_aligned(layout: Layout) -> Layout {
+    if layout.size() < 4096 { layout } else { layout.align_to(4096).unwrap_or(layout) }
+}
+
+// SAFETY: it only raises alignments, alike in both calls.
+unsafe impl GlobalAlloc for PageAligned {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contract is the same.
+        unsafe { System.alloc(page_aligned(layout)) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the contract is the same.
+        unsafe { System.dealloc(start, page_aligned(layout)) }
+    }
 }
 
 fn main() -> Result<()> {

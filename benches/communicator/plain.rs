@@ -53,6 +53,11 @@ impl Plain {
         }
     }
 
+    /// `MPI_IN_PLACE`, which is a macro. MPICH's handles are integers, and Open MPI's are pointers.
+    pub fn in_place(&self) -> *mut c_void {
+        std::ptr::without_provenance_mut(if size_of::<MPI_Comm>() == 4 { usize::MAX } else { 1 })
+    }
+
     pub fn wait(&mut self) {
         // SAFETY: the requests are live or null.
         unsafe { ffi::MPI_Waitall(2, self.requests.as_mut_ptr(), ffi::RSMPI_STATUSES_IGNORE) };

@@ -31,6 +31,17 @@ impl Element {
         Self { signature: signature::element::<T>(), size, align, name: std::any::type_name::<T> }
     }
 
+    /// A type that Rust has no name for. Ranks that give the same `description` mean the same.
+    /// Panics unless `align` is a power of two that divides `size`.
+    pub fn described(description: &str, size: usize, align: usize) -> Self {
+        assert!(
+            align.is_power_of_two() && size.is_multiple_of(align),
+            "values can follow each other"
+        );
+        let signature = signature::digest(&(description, size, align));
+        Self { signature, size, align, name: || "another type" }
+    }
+
     /// The bytes of one value.
     #[inline]
     pub fn size(&self) -> usize {
@@ -76,6 +87,8 @@ pub struct Block<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Tenure {
     Owned,
+    /// Owned, and never grown.
+    Bounded,
     Shared,
     Exclusive,
 }
@@ -91,6 +104,14 @@ impl<'a> Block<'a> {
     pub fn empty(element: Element) -> Self {
         let start = NonNull::dangling().with_addr(element.align.try_into().expect("not zero"));
         Self::over(element, start, 0, Tenure::Owned)
+    }
+
+    /// No values yet. It owns room for `len`, and refuses a longer message.
+    pub fn with_room(element: Element, len: usize) -> Result<Self> {
+        let mut block = Self::empty(element);
+        block.room(len.saturating_mul(element.size))?;
+        block.tenure = Tenure::Bounded;
+        Ok(block)
     }
 
     /// Reads `bytes` as values of `element`. Panics unless they are a whole number, and aligned.
@@ -176,7 +197,7 @@ impl<'a> Block<'a> {
         if size == 0 {
             return vec![T::zeroed(); self.len];
         }
-        if self.tenure != Tenure::Owned || !self.capacity.is_multiple_of(size) {
+        if !self.is_owned() || !self.capacity.is_multiple_of(size) {
             return self.as_slice().to_vec();
         }
         let block = ManuallyDrop::new(self);
@@ -206,6 +227,10 @@ impl<'a> Block<'a> {
     }
 
     pub(super) fn is_owned(&self) -> bool {
+        matches!(self.tenure, Tenure::Owned | Tenure::Bounded)
+    }
+
+    pub(super) fn grows(&self) -> bool {
         self.tenure == Tenure::Owned
     }
 
@@ -228,7 +253,7 @@ impl<'a> Block<'a> {
             "the buffer is read-only; pass a writable one"
         );
         ensure!(
-            self.is_owned() || bytes <= self.capacity,
+            self.grows() || bytes <= self.capacity,
             InvalidArgument,
             "the message has {} values, but the buffer has room for {}; pass a longer one",
             bytes / self.element.size.max(1),
@@ -274,10 +299,10 @@ impl<'a> Block<'a> {
     pub(super) fn fill_from(&mut self, parts: &[&[u8]]) -> Result<()> {
         let room = self.room(parts.iter().map(|part| part.len()).sum())?;
         let mut at = room.cast::<u8>();
-        // SAFETY: the room is as long as all parts, which cannot overlap what we hold exclusively.
+        // SAFETY: the room is as long as all parts.
         unsafe {
             for part in parts {
-                at.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                at.copy_from(part.as_ptr(), part.len());
                 at = at.add(part.len());
             }
             self.set_filled(room.len());
@@ -287,7 +312,7 @@ impl<'a> Block<'a> {
 
     /// Replaces the values by a message's, without a copy if we can own its memory.
     pub(super) fn adopt(&mut self, mut message: Block<'static>) -> Result<()> {
-        if !(self.is_owned() && message.is_owned() && self.element.align == message.element.align) {
+        if !(self.grows() && message.grows() && self.element.align == message.element.align) {
             return self.fill(message.bytes());
         }
         let bytes = message.bytes().len();

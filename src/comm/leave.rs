@@ -90,7 +90,8 @@ impl<'a> Departure<'a> {
             Some(false) => Some(Ok(())),
             None => None,
         };
-        // A body's receive must not be cancelled, or a shorter one could match it.
+        // A body's receive must not be cancelled, or a shorter one could match it. And queued
+        // letters must go first.
         if outcome.is_none() || !runtime.seats.lock().is_empty() || !runtime.is_quiet() {
             if let Some(error) = self.error.take_if(|_| self.waiter.is_out_of_patience()) {
                 runtime.give_up_on_others(error);
@@ -101,9 +102,9 @@ impl<'a> Departure<'a> {
             Some(records) if runtime.failure().is_none() => records.write(runtime).transpose()?,
             _ => Ok(()),
         };
-        let mut post = runtime.post.lock();
+        let post = runtime.post.lock();
         runtime.closed.store(true, Ordering::Release);
-        post.close(runtime.transport());
+        post.courier.close(runtime.transport());
         drop(post);
         runtime.orphans.lock().iter().for_each(|transfer| transfer.cancel(runtime.transport()));
         self.outcome = outcome.map(|outcome| outcome.and(written));

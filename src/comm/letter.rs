@@ -4,7 +4,7 @@
 //! | Part | When |
 //! |---|---|
 //! | [`Heading`] | Always |
-//! | The contents | If they are at most [`INLINE`] bytes; longer ones follow on [`BODY_TAG`] |
+//! | The contents | If they are a few KiB at most; longer ones follow on [`BODY_TAG`] |
 //! | [`Postscript`] | If the heading has any flag |
 
 use bytemuck::{Pod, Zeroable};
@@ -13,10 +13,6 @@ use super::{Block, Element};
 
 pub(super) const LETTER_TAG: u32 = 0;
 pub(super) const BODY_TAG: u32 = 1;
-
-/// A whole letter stays within Open MPI's eager limit on a node.
-pub(super) const INLINE: usize = 3968;
-pub(super) const LONGEST_LETTER: usize = size_of::<Heading>() + INLINE + size_of::<Postscript>();
 
 /// What a letter is for, within its communicator.
 #[derive(Clone, Copy)]
@@ -162,25 +158,23 @@ pub(super) struct Letter<'a> {
 }
 
 impl<'a> Letter<'a> {
-    /// Reads the letter that starts at `bytes`.
+    /// Reads the letter with which `bytes` start.
     ///
     /// # Safety
     ///
-    /// A whole letter is there, and stays unchanged for `'a`.
+    /// They stay unchanged for as long as the letter is used.
     #[inline]
-    pub(super) unsafe fn read(bytes: *const u8, serial: u64) -> Self {
+    pub(super) unsafe fn read(bytes: &[u8], serial: u64) -> Self {
+        let (heading, rest) = bytes.split_at(size_of::<Heading>());
+        let heading: Heading = bytemuck::pod_read_unaligned(heading);
+        let (contents, rest) = rest.split_at(heading.inline.into());
+        let postscript = match heading.flags {
+            0 => Postscript { bytes: contents.len() as u64, ..Postscript::zeroed() },
+            _ => bytemuck::pod_read_unaligned(&rest[..size_of::<Postscript>()]),
+        };
         // SAFETY: by this function's contract.
-        unsafe {
-            let heading = bytes.cast::<Heading>().read_unaligned();
-            let (contents, len) = (bytes.add(size_of::<Heading>()), usize::from(heading.inline));
-            assert!(len <= INLINE, "a letter fits the inbox");
-            let postscript = match heading.flags {
-                0 => Postscript { bytes: len as u64, ..Postscript::zeroed() },
-                _ => contents.add(len).cast::<Postscript>().read_unaligned(),
-            };
-            let inline = Block::viewing(Element::ANY, std::slice::from_raw_parts(contents, len));
-            Self { heading, postscript, serial, inline }
-        }
+        let inline = unsafe { Block::viewing(Element::ANY, contents).unbounded() };
+        Self { heading, postscript, serial, inline }
     }
 
     /// A copy that a `Vec` of the sender's type can take over.

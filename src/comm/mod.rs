@@ -3,6 +3,7 @@
 mod batch;
 mod block;
 mod collectives;
+mod courier;
 mod errand;
 mod fatal;
 mod forms;

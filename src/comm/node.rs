@@ -80,6 +80,7 @@ impl Communicator {
             arena: settings.shared_memory.then(arena).flatten(),
             peer_arenas: Mutex::default(),
         });
+        neighbours.put_up_pigeonholes()?;
         self.put_up_board()?;
         self.attach_observers()
     }

@@ -3,6 +3,7 @@
 use super::letter::{Code, Label, Status};
 use super::post::Ticket;
 use super::{Block, Element, Kind, Reducer};
+use crate::Error;
 
 /// Any message or collective, less its element type. Every typed method of
 /// [`Communicator`](crate::Communicator) builds one and [performs](crate::Communicator::perform)
@@ -22,6 +23,7 @@ pub struct Operation<'a> {
     pub(super) result: Block<'a>,
     /// How many values of the result each rank gave.
     pub(super) counts: Vec<usize>,
+    pub(super) refusal: Option<Error>,
     pub(super) status: Option<Status>,
     /// While a message is under way, the post office has its values.
     pub(super) ticket: Option<Ticket>,
@@ -74,6 +76,11 @@ impl<'a> Operation<'a> {
         Self::bare(Kind::Barrier)
     }
 
+    /// Stands in for any collective whose arguments this rank cannot make. All ranks get `error`.
+    pub fn refusal(error: Error) -> Self {
+        Self { refusal: Some(error), ..Self::bare(Kind::Agree) }
+    }
+
     /// One that has no values.
     #[inline]
     pub(super) fn bare(kind: Kind) -> Self {
@@ -91,6 +98,7 @@ impl<'a> Operation<'a> {
             shares: Vec::new(),
             op: None,
             counts: Vec::new(),
+            refusal: None,
             status: None,
             ticket: None,
             index: 0,

@@ -50,6 +50,7 @@ impl Operation<'_> {
     pub(super) fn check_on(&self, comm: &Communicator) -> Result<()> {
         use Kind::*;
         let (kind, values, size) = (self.kind, &self.values, comm.size());
+        self.refusal.clone().map_or(Ok(()), Err)?;
         self.peer.map_or(Ok(()), |root| comm.check_rank(root, "`root`"))?;
         ensure!(
             self.op.as_ref().is_none_or(|op| op.element.signature == values.element().signature),
@@ -70,9 +71,9 @@ impl Operation<'_> {
         );
         match kind {
             BroadcastVec => ensure!(
-                is_source || values.is_owned(),
+                is_source || values.grows(),
                 InvalidArgument,
-                "{kind} resizes `values`, which are only borrowed; pass a vector"
+                "{kind} resizes `values`, which cannot grow; pass a vector"
             ),
             Scatter | AllToAll | ReduceScatter if is_source => ensure!(
                 values.len().is_multiple_of(size),
@@ -250,8 +251,11 @@ impl Session<'_> {
             }
             _ => (if_root.zip(operation.parts(everyone.len())).collect(), the_root),
         };
-        let Operation { values, result, counts, .. } = operation;
-        *counts = self.trade(values, sends, sources, result).await?;
+        let Operation { kind, values, result, counts, .. } = operation;
+        let each = self.trade(values, sends, sources, result).await?;
+        if matches!(kind, GatherVarying | AllGatherVarying | AllToAllVarying) {
+            *counts = each;
+        }
         Ok(())
     }
 

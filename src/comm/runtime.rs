@@ -167,7 +167,7 @@ impl Runtime {
         // transport that fails here.
         let mut post = self.post.lock();
         if !self.closed.load(Ordering::Acquire) {
-            while self.take_in(&mut post) == Ok(true) {}
+            while self.take_in(&mut post, true) == Ok(true) {}
             self.record_failure(&mut post, error.clone(), true);
         }
         error
@@ -272,7 +272,7 @@ impl Runtime {
         self.at_post(|post| {
             loop {
                 let found = look(post)?;
-                if found.is_some() || !self.take_in(post)? {
+                if found.is_some() || !self.take_in(post, false)? {
                     return Ok(found);
                 }
             }
@@ -285,7 +285,7 @@ impl Runtime {
         self.collect_until(|post| post.finish(self.transport(), ticket))
     }
 
-    /// Whether no letter's data is coming in.
+    /// Whether no letter is on its way that needs this rank's polls.
     pub(super) fn is_quiet(&self) -> bool {
         self.at_post(|post| Ok(post.is_quiet(self.transport()))).unwrap_or(true)
     }
@@ -371,15 +371,15 @@ impl Runtime {
 
     fn attend_to_post(&self) -> Result<()> {
         self.at_post(|post| {
-            while self.take_in(post)? {}
+            while self.take_in(post, true)? {}
             post.tidy(self.transport())
         })
     }
 
     /// Takes in the next letter, and tells whether there was one.
     #[inline]
-    fn take_in(&self, post: &mut PostOffice) -> Result<bool> {
-        match post.next(self.transport())? {
+    fn take_in(&self, post: &mut PostOffice, thorough: bool) -> Result<bool> {
+        match post.next(self.transport(), thorough)? {
             Arrival::Nothing => return Ok(false),
             Arrival::Letter => {}
             Arrival::Notice(notice, letter) => self.heed(post, notice, &letter),

@@ -8,8 +8,8 @@
 use bytemuck::Pod;
 use itertools::{EitherOrBoth, Itertools};
 
-use super::letter::{Label, Letter};
-use super::post::Completion;
+use super::letter::{Label, Letter, Status};
+use super::post::{Completion, check_fit};
 use super::session::{Motion, Session, Traffic};
 use super::vote::Claim;
 use super::{Block, Communicator, Element, Kind, Operation};
@@ -27,8 +27,8 @@ pub enum Senders<'a> {
     Sized(&'a [(usize, usize)]),
 }
 
-/// Gives the block in which a list lands, from its source and its number of values.
-type Place<'p, 'a> = &'p mut dyn FnMut(usize, usize) -> Result<Block<'a>>;
+/// Gives the block in which a list lands, from its source, type and length.
+type Place<'p, 'a> = &'p mut dyn FnMut(Status) -> Result<Block<'a>>;
 
 type Lists<T> = Vec<(usize, Vec<T>)>;
 
@@ -98,8 +98,9 @@ impl Communicator {
         senders: Senders<'_>,
         mut place: impl FnMut(usize, usize) -> &'a mut [T],
     ) -> Result<()> {
-        self.exchange_typed(messages, senders, &mut |source, len| Ok(place(source, len).into()))
-            .map(drop)
+        let mut place =
+            |list: Status| Ok(place(list.source, list.bytes / size_of::<T>().max(1)).into());
+        self.exchange_typed(messages, senders, &mut place).map(drop)
     }
 
     fn exchange_lists<T: Pod>(
@@ -107,8 +108,7 @@ impl Communicator {
         messages: impl IntoIterator<Item = (usize, impl AsRef<[T]>)>,
         senders: Senders<'_>,
     ) -> Result<Lists<T>> {
-        let lists =
-            self.exchange_typed(messages, senders, &mut |_, _| Ok(Vec::<T>::new().into()))?;
+        let lists = self.exchange_typed(messages, senders, &mut |_| Ok(Vec::<T>::new().into()))?;
         Ok(lists.into_iter().map(|(source, list)| (source, list.into_vec())).collect())
     }
 
@@ -124,7 +124,8 @@ impl Communicator {
         self.sparse_exchange_blocks(Element::of::<T>(), &blocks, senders, place)
     }
 
-    /// [`sparse_exchange_with`](Self::sparse_exchange_with) for any `element`. Returns the blocks
+    /// [`sparse_exchange_with`](Self::sparse_exchange_with) for any `element`; with [`Element::ANY`],
+    /// each list has its own. Returns the blocks
     /// that `place` gave, with their sources. If `place` fails, this rank gets its error once the
     /// others have what they need. **Collective.**
     pub fn sparse_exchange_blocks<'a>(
@@ -174,7 +175,7 @@ impl Round<'_> {
         for (to, list) in self.messages {
             comm.check_rank(*to, "a destination")?;
             ensure!(
-                list.element().signature == self.element.signature,
+                self.element.is_any() || list.element().signature == self.element.signature,
                 InvalidArgument,
                 "the list for rank {to} is of {}; pass lists of {}",
                 list.element().name(),
@@ -231,7 +232,8 @@ impl Round<'_> {
         let mut receives = Traffic::new(comm, label);
         for letter in letters {
             // After an error the lists are still taken, so that their senders can finish.
-            let placed = outcome.clone().and_then(|()| self.place_for(&letter, place));
+            let placed = outcome.clone().and_then(|()| place(letter.status()));
+            let placed = placed.and_then(|block| check_fit(&letter, &block).map(|()| block));
             let block = placed.unwrap_or_else(|error| {
                 outcome = Err(error);
                 Block::empty(Element::ANY)
@@ -241,12 +243,6 @@ impl Round<'_> {
         let blocks = receives.finish(session).await?;
         traffic.finish(session).await?;
         outcome.map(|()| sources.into_iter().zip(blocks).collect())
-    }
-
-    fn place_for<'a>(&self, letter: &Letter<'_>, place: Place<'_, 'a>) -> Result<Block<'a>> {
-        let source = letter.status().source;
-        let block = place(source, letter.bytes() / self.element.size().max(1))?;
-        super::post::check_fit(letter, &block).map(|()| block)
     }
 
     /// After a checksum that failed: the error for all, and how many lists were really sent here.

@@ -10,7 +10,7 @@ use super::session::{Motion, Session};
 use super::vote::Claim;
 use super::{Communicator, Kind, Membership, Operation};
 use crate::error::error;
-use crate::transport::shared::{Board, BoardId};
+use crate::transport::shared::{Board, Commons, CommonsId, Pigeonholes};
 use crate::transport::{Split, Team};
 use crate::{Error, Result};
 
@@ -71,26 +71,55 @@ impl Communicator {
         if !(2..=Board::MAX_MEMBERS).contains(&size) || self.ranks_on_node().len() < size {
             return Ok(());
         }
-        let is_wanted = self.runtime().settings().shared_memory;
         self.collective(&mut Operation::bare(Kind::SetUp), async |session, _| {
-            let made = (is_wanted && rank == 0).then(|| Board::create(size).ok()).flatten();
-            let id = made.as_ref().map_or(BoardId::zeroed(), |(_, id)| *id);
-            let mut motion = Motion::binding(Claim::of(Kind::SetUp), None);
-            motion.ballot.write(0, bytemuck::bytes_of(&id));
-            let vote = session.vote(&mut motion).await?;
-            let id = bytemuck::pod_read_unaligned(&vote.payload[..size_of::<BoardId>()]);
-            let board = is_wanted.then(|| Board::open(id, rank, size).ok()).flatten();
+            let commons = session.share_memory(Board::bytes_for(size)).await?;
+            // SAFETY: every rank has got the same new commons.
+            session.table.board = commons.map(|commons| unsafe { Board::new(commons, rank, size) });
+            Ok(())
+        })
+    }
 
-            let mut motion = Motion::binding(Claim::of(Kind::SetUp), None);
-            motion.ballot.write(0, &[board.is_none().into()]);
-            let any_lacks_it = session.vote(&mut motion).await?.payload[0] != 0;
-            session.table.board = board.filter(|_| !any_lacks_it);
+    /// Has the ranks, which are all those of a node, send each other letters through shared memory
+    /// from now on, if they all can. Collective.
+    pub(super) fn put_up_pigeonholes(&self) -> Result<()> {
+        let (runtime, size) = (self.runtime(), self.size());
+        if !(2..=Pigeonholes::MAX_MEMBERS).contains(&size) {
+            return Ok(());
+        }
+        self.collective(&mut Operation::bare(Kind::SetUp), async |session, _| {
+            if let Some(commons) = session.share_memory(Pigeonholes::bytes_for(size)).await? {
+                // SAFETY: every rank has got the same new commons.
+                let holes = unsafe { Pigeonholes::new(commons, self.rank()) };
+                let ranks = self.0.job_ranks.clone().filter(|_| size < runtime.size());
+                runtime.post.lock().courier.use_pigeonholes(holes, ranks);
+            }
             Ok(())
         })
     }
 }
 
 impl Session<'_> {
+    /// New memory on all ranks, or on none. The last vote is binding, so that they all take it up.
+    async fn share_memory(&mut self, bytes: usize) -> Result<Option<Commons>> {
+        let (is_wanted, claim) = (self.runtime().settings().shared_memory, Claim::of(Kind::SetUp));
+        let made =
+            (is_wanted && self.comm.rank() == 0).then(|| Commons::create(bytes).ok()).flatten();
+        let mut motion = Motion::new(claim, None);
+        motion.ballot.write(
+            0,
+            bytemuck::bytes_of(&made.as_ref().map_or(CommonsId::zeroed(), |made| made.1)),
+        );
+        let id = bytemuck::pod_read_unaligned(
+            &self.vote(&mut motion).await?.payload[..size_of::<CommonsId>()],
+        );
+        let commons = is_wanted.then(|| Commons::open(id).ok()).flatten();
+
+        let mut motion = Motion::binding(claim, None);
+        motion.ballot.write(0, &[commons.is_none().into()]);
+        let any_lacks_it = self.vote(&mut motion).await?.payload[0] != 0;
+        Ok(commons.filter(|_| !any_lacks_it))
+    }
+
     /// Opens a collective whose second step blocks this process's transport, and gives a fresh id.
     /// Two of them at once could block different processes in different orders.
     async fn enter_blocking(

@@ -242,12 +242,14 @@ impl Runtime {
         let mut line = |line: std::fmt::Arguments<'_>| {
             write!(report, "\n  {line}.").expect("a string takes any text");
         };
-        for rank in blamed.iter().take(MOST_ASKED).filter(|&&rank| rank != self.rank()) {
-            match self.ledger.lock().answers.get(rank) {
+        for &rank in blamed.iter().take(MOST_ASKED).filter(|&&rank| rank != self.rank()) {
+            let is_near = self.node.get().is_some_and(|node| node.holds(rank));
+            let or_cut_off = if is_near { "" } else { ", or its node cannot be reached" };
+            match self.ledger.lock().answers.get(&rank) {
                 Some(Answer { doing, .. }) => line(format_args!("Rank {rank} {doing}")),
-                None => {
-                    line(format_args!("Rank {rank} does not answer: it is not waiting in ndhalo"))
-                }
+                None => line(format_args!(
+                    "Rank {rank} does not answer: it is not waiting in ndhalo{or_cut_off}"
+                )),
             }
         }
         let post = self.post.lock();

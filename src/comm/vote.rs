@@ -207,6 +207,8 @@ impl Vote {
             return differ_in(arguments);
         } else if kind == Kind::Batch {
             return differ_in("the collectives of a batch, or their types, lengths, roots or ops");
+        } else if a.element != b.element && element(a) == element(b) {
+            return differ_in(&format!("the element type of {kind}"));
         } else if a.element != b.element {
             ("element type", element(a).into(), element(b).into())
         } else if a.len != b.len {

@@ -18,6 +18,7 @@ pub mod variant;
 mod watchdog;
 
 use std::io::Write;
+use std::time::Duration;
 
 use ndhalo::{Communicator, Result, Settings};
 
@@ -79,6 +80,13 @@ pub struct Job {
 }
 
 impl Job {
+    /// The same job, with other settings.
+    pub fn with(&self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.settings.clone();
+        change(&mut settings);
+        Self { settings, ..*self }
+    }
+
     pub fn run<R: Send>(&self, body: impl Fn(&Communicator) -> Result<R> + Sync) -> Result<Vec<R>> {
         with_time_limit(|| self.settings.run(self.ranks, body))
     }
@@ -101,6 +109,16 @@ impl std::fmt::Display for Job {
 /// `short`, or `full` if the long counts are asked for.
 pub fn count(short: usize, full: usize) -> usize {
     if std::env::var("NDHALO_TEST_FULL").is_ok_and(|value| value == "1") { full } else { short }
+}
+
+/// A random delay, which is mostly none.
+pub fn dawdle(rng: &mut fastrand::Rng) {
+    match rng.usize(..256) {
+        0 => std::thread::sleep(Duration::from_micros(rng.u64(..300))),
+        1..16 => std::thread::yield_now(),
+        16..64 => (0..rng.usize(..200)).for_each(|_| std::hint::spin_loop()),
+        _ => {}
+    }
 }
 
 /// Reports what a test does not cover in this run.

@@ -1,22 +1,11 @@
 //! Many calls, with ranks as far out of step as the rules allow.
 
-use std::time::Duration;
-
 use fastrand::Rng;
 use ndhalo::{Communicator, Entries, Result, UnstructuredHalo, ops};
 
 use crate::common::ring::Ring;
 use crate::common::variant::{ALL, LARGE_MESSAGES, LARGE_SHARED, MESSAGES, ROUTES, SHARED};
-use crate::common::{count, on_rank_counts};
-
-fn dawdle(rng: &mut Rng) {
-    match rng.usize(..256) {
-        0 => std::thread::sleep(Duration::from_micros(rng.u64(..300))),
-        1..16 => std::thread::yield_now(),
-        16..64 => (0..rng.usize(..200)).for_each(|_| std::hint::spin_loop()),
-        _ => {}
-    }
-}
+use crate::common::{count, dawdle, on_rank_counts};
 
 /// Each rank feeds the next, and nothing flows back to hold the first one up.
 struct Chain {

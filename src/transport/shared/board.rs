@@ -6,31 +6,16 @@
 //! and every member pins that note after it has finished reading the last. So no note is
 //! overwritten early, pinning never waits, and nothing needs an acknowledgement.
 
-use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::{Pod, Zeroable};
-use memmap2::{MmapOptions, MmapRaw};
-
-use super::linux;
+use super::Commons;
 
 /// Whole pairs of cache lines, so that no two places share one.
 const PLACE: usize = 256;
 
-/// What the other members need to open a board, while its maker holds the file.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct BoardId {
-    process: u32,
-    descriptor: u32,
-    nonce: u64,
-}
-
-/// One member's view. The memory goes when the last is dropped.
+/// One member's view.
 pub(crate) struct Board {
-    map: MmapRaw,
+    commons: Commons,
     rank: usize,
     members: usize,
     round: u64,
@@ -44,20 +29,15 @@ impl Board {
     /// Every member reads every note, which costs more than a tree of messages beyond this.
     pub(crate) const MAX_MEMBERS: usize = 128;
 
-    pub(crate) fn create(members: usize) -> io::Result<(File, BoardId)> {
-        let process = std::process::id();
-        let nonce = RandomState::new().hash_one(process);
-        let (file, descriptor) = linux::create(nonce)?;
-        linux::reserve(&file, 0, (2 * PLACE * members) as u64)?;
-        Ok((file, BoardId { process, descriptor, nonce }))
+    pub(crate) fn bytes_for(members: usize) -> usize {
+        2 * PLACE * members
     }
 
-    /// Each of the `members` for which the board was made opens it once, with its own `rank`.
-    pub(crate) fn open(id: BoardId, rank: usize, members: usize) -> io::Result<Self> {
-        let file = linux::open(id.process, id.descriptor, id.nonce)?;
-        let map = MmapOptions::new().populate().map_raw(&file)?;
-        assert!(rank < members && map.len() == 2 * PLACE * members, "a board fits its members");
-        Ok(Self { map, rank, members, round: 0, seen: members })
+    /// # Safety
+    ///
+    /// The commons are new, and all who share them make this call, each with another `rank`.
+    pub(crate) unsafe fn new(commons: Commons, rank: usize, members: usize) -> Self {
+        Self { commons, rank, members, round: 0, seen: members }
     }
 
     pub(crate) fn members(&self) -> usize {
@@ -67,12 +47,10 @@ impl Board {
     /// A member's number and note in this round.
     #[inline]
     fn place(&self, rank: usize) -> (&AtomicU64, *mut u8) {
-        assert!(rank < self.members, "a place is a member's");
-        // SAFETY: the place is in the map, and its first word is only ever accessed atomically.
-        unsafe {
-            let start = self.map.as_mut_ptr().add((2 * rank + self.round as usize % 2) * PLACE);
-            (AtomicU64::from_ptr(start.cast()), start.add(size_of::<u64>()))
-        }
+        let start = (2 * rank + self.round as usize % 2) * PLACE;
+        // SAFETY: a place's first word is only ever accessed atomically.
+        let number = unsafe { self.commons.word(start) };
+        (number, self.commons.at(start + size_of::<u64>(), Self::NOTE_BYTES))
     }
 
     /// Begins the next round.
