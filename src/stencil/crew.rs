@@ -9,7 +9,8 @@ use scopeguard::defer;
 
 use crate::comm::Pool;
 
-/// A thread that has had no work for this long naps between looks.
+/// A thread that has no work spins at first, then yields, and after `PATIENCE` naps.
+const SPIN: Duration = Duration::from_micros(20);
 const PATIENCE: Duration = Duration::from_millis(2);
 
 const NAP: Duration = Duration::from_micros(100);
@@ -20,6 +21,8 @@ fn serve_until(is_over: impl Fn() -> bool) {
     while !is_over() {
         if rayon::yield_now() == Some(Yield::Executed) {
             since = Instant::now();
+        } else if since.elapsed() < SPIN {
+            (0..8).for_each(|_| std::hint::spin_loop());
         } else if since.elapsed() < PATIENCE {
             thread::yield_now();
         } else {

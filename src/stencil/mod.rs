@@ -19,7 +19,7 @@
 //! | File | Its job |
 //! |---|---|
 //! | `scheme`, `table`, `reach`, `steps` | What users write |
-//! | `stage`, `closure`, `sums` | The loops over cells |
+//! | `stage`, `closure`, `sums`, `stars` | The loops over cells |
 //! | `driver` | Checks the arguments, and cuts a run into rounds |
 //! | `tuning`, `caches` | Chooses the depth and the tiles |
 //! | `round` | Which values a round computes from which, with what margins |
@@ -36,6 +36,7 @@ mod reach;
 mod round;
 mod scheme;
 mod stage;
+mod stars;
 mod steps;
 mod stream;
 mod sums;

@@ -7,7 +7,8 @@ use super::cells::{CACHE_LINE, End, Patch, Place};
 use super::round::{Action, Round, Task, Version};
 use super::stage::{Block, Kernel, Output};
 use super::tile::{Plan, Site, Tile, Work};
-use super::walls::{Filler, Fills};
+use super::walls::{Filler, Fills, Layer};
+use crate::halo::vectorized;
 use crate::{Buffer, Result};
 
 /// What all tiles of a round share.
@@ -58,17 +59,16 @@ impl Context<'_> {
             let (planes, [from, to]) = (at - patch.planes.start, addresses(at));
             let (from, to) =
                 (self.address(&patch.from, planes, from), self.address(&patch.to, planes, to));
-            for row in 0..patch.rows as isize {
-                // SAFETY: by this function's contract.
-                unsafe {
-                    let from = from.offset(row * patch.from.row * size);
-                    from.copy_to_nonoverlapping(
-                        to.offset(row * patch.to.row * size),
-                        patch.len * size as usize,
-                    );
-                }
-            }
-        }
+            let strides = [patch.from.row * size, patch.to.row * size];
+ // SAFETY: by this function's contract.
+ unsafe { copy_rows(from, to, strides, patch.rows, patch.len * size as usize) };
+ } }
+
+/// A plane's global index.
+    #[inline(always)]
+    fn plane_index(&self, at: isize) -> usize {
+        let len = self.site.shape[0] as isize;
+        (if (0..len).contains(&at) { at } else { at.rem_euclid(len) }) as usize
     }
 
     /// The first cell of a plane of a field's array.
@@ -80,13 +80,39 @@ impl Context<'_> {
     }
 }
 
+vectorized! {
+    /// The C library's copy is slow to start, and on some processors slow between unequal alignments.
+    ///
+    /// # Safety
+    ///
+    /// Both ends hold the rows, and are apart.
+    unsafe fn copy_rows(from: *const u8, to: *mut u8, strides: [isize; 2], rows: usize, bytes: usize) {
+        for row in 0..rows as isize {
+            // SAFETY: by this function's contract.
+            unsafe {
+                let (from, to) = (from.offset(row * strides[0]), to.offset(row * strides[1]));
+                let Some(last) = bytes.checked_sub(CACHE_LINE) else {
+                    from.copy_to_nonoverlapping(to, bytes);
+                    continue;
+                };
+                for line in 0..bytes.div_ceil(CACHE_LINE) {
+                    let start = last.min(line * CACHE_LINE);
+                    from.add(start).copy_to_nonoverlapping(to.add(start), CACHE_LINE);
+                }
+            }
+        }
+    }
+}
+
 /// The planes of one version, by their coordinate modulo a power of two. The table is there twice,
 /// so that any plane has its neighbours on both sides.
 #[derive(Default)]
 struct Ring {
     addresses: Vec<*mut u8>,
-    held: Vec<Option<usize>>,
+    held: Vec<usize>,
 }
+
+const NO_PLANE: usize = usize::MAX;
 
 impl Ring {
     #[inline(always)]
@@ -162,29 +188,35 @@ impl Stream {
         for (ring, version) in self.rings.iter_mut().zip(&round.versions) {
             let slots = capacity(version, site).next_power_of_two();
             ring.held.clear();
-            ring.held.resize(slots, None);
+            ring.held.resize(slots, NO_PLANE);
             ring.addresses.resize(2 * slots, null_mut());
         }
     }
 
-    /// Gives a version a plane at this coordinate.
-    #[inline]
-    fn take(&mut self, version: usize, at: isize) -> *mut u8 {
-        let plane = self.vacant.pop().expect("there are planes for all versions");
-        let address = self.memory.as_raw().cast::<u8>().wrapping_add(plane * self.plane_bytes);
-        let ring = &mut self.rings[version];
-        let slot = ring.slot(at);
-        debug_assert!(ring.held[slot].is_none());
-        ring.held[slot] = Some(plane);
-        ring.set(at, address);
-        address
+    /// Gives a version planes at these coordinates.
+    #[inline(always)]
+    fn take(&mut self, version: usize, planes: Range<isize>) {
+        let (ring, memory) = (&mut self.rings[version], self.memory.as_raw().cast::<u8>());
+        let left = self.vacant.len() - planes.len();
+        for (at, &plane) in planes.zip(self.vacant[left..].iter().rev()) {
+            let slot = ring.slot(at);
+            debug_assert_eq!(ring.held[slot], NO_PLANE);
+            ring.held[slot] = plane;
+            ring.set(at, memory.wrapping_add(plane * self.plane_bytes));
+        }
+        self.vacant.truncate(left);
     }
 
-    #[inline]
-    fn release(&mut self, version: usize, at: isize) {
+    #[inline(always)]
+    fn release(&mut self, version: usize, planes: Range<isize>) {
         let ring = &mut self.rings[version];
-        let slot = ring.slot(at);
-        self.vacant.extend(ring.held[slot].take());
+        for at in planes {
+            let slot = ring.slot(at);
+            let plane = std::mem::replace(&mut ring.held[slot], NO_PLANE);
+            if plane != NO_PLANE {
+                self.vacant.push(plane);
+            }
+        }
     }
 
     /// Runs the round on a tile, and calls `between` after each batch.
@@ -215,7 +247,7 @@ impl Stream {
                 }
                 for &version in &task.releases {
                     let tail = front + round.versions[version].tail;
-                    (tail..tail + batch).rev().for_each(|at| self.release(version, at));
+                    self.release(version, tail..tail + batch);
                 }
             }
             between();
@@ -235,15 +267,14 @@ impl Stream {
         context: &Context<'_>,
     ) {
         for &output in &task.outputs {
-            for at in planes.clone() {
-                match round.versions[output].direct {
-                    Some(field) => self.rings[output].set(at, context.array_plane(field, at)),
-                    None => _ = self.take(output, at),
-                }
+            match round.versions[output].direct {
+                Some(field) => planes
+                    .clone()
+                    .for_each(|at| self.rings[output].set(at, context.array_plane(field, at))),
+                None => self.take(output, planes.clone()),
             }
         }
-        let period = context.site.shape[0];
-        let index = |at: isize| if (0..period as isize).contains(&at) { at } else { at.rem_euclid(period as isize) } as usize;
+
         if let Action::Compute { kernel, step } = task.action {
             self.inputs.clear();
             for (input, radius) in &task.inputs {
@@ -263,9 +294,9 @@ impl Stream {
                     outputs: &self.outputs,
                     at: rows.at,
                     strides: &tile.strides,
-                    plane: index(planes.start),
+                    plane: context.plane_index(planes.start),
                     index: &rows.index,
-                    period,
+                    period: context.site.shape[0],
                     planes: planes.len(),
                     rows: rows.rows,
                     len: rows.len,
@@ -287,47 +318,52 @@ impl Stream {
         for (&output, fills) in task.outputs.iter().zip(&work.fills) {
             if let Some(fills) = fills {
                 // SAFETY: the planes have just been made.
-                planes.clone().for_each(|at| unsafe {
-                    self.fill_ghosts(output, fills, at, index(at), context)
-                });
+                unsafe { self.fill_ghosts(output, fills, &planes, context) };
             }
         }
     }
 
-    /// Fills the ghosts in a new plane, and the ghost planes that show it.
+    /// Fills the ghosts in new planes, and the ghost planes that show them.
     ///
     /// # Safety
     ///
-    /// The fills are those of this version on the tile that is running.
+    /// The fills are those of this version on the tile that is running, and it holds the planes.
     #[inline(always)]
     unsafe fn fill_ghosts(
         &mut self,
         version: usize,
         fills: &Fills,
-        at: isize,
-        cell: usize,
+        planes: &Range<isize>,
         context: &Context<'_>,
     ) {
         let (filler, ghosts) = (&context.fillers[fills.field], &context.site.ghosts[fills.field]);
-        let source = self.rings[version].plane(at);
-        let fill_plane = |stream: &mut Self, at: isize| {
+        let lasting = fills.lasting.as_ref().filter(|_| context.uniform[fills.field]);
+        let (sheets, constants) =
+            (lasting.unwrap_or(&fills.in_plane), lasting.map(|_| fills.field));
+        let fill_within = |stream: &mut Self, planes: Range<isize>, shows: Option<isize>| {
             let ring = &stream.rings[version];
-            let (plane, number) = (ring.plane(at), ring.held[ring.slot(at)].expect("it was taken"));
-            let lasting = fills.lasting.as_ref().filter(|_| context.uniform[fills.field]);
-            let held =
-                std::mem::replace(&mut stream.constants[number], lasting.map(|_| fills.field));
-            if lasting.is_none() || held != Some(fills.field) {
-                for sheet in lasting.unwrap_or(&fills.in_plane) {
+            for at in planes {
+                let held =
+                    std::mem::replace(&mut stream.constants[ring.held[ring.slot(at)]], constants);
+                if constants.is_none() || held != constants {
+                    let (cell, plane) = (context.plane_index(shows.unwrap_or(at)), ring.plane(at));
                     // SAFETY: the plane is this thread's.
-                    unsafe { filler.fill(sheet, ghosts, cell, plane, plane) };
+                    sheets.iter().for_each(|sheet| unsafe {
+                        filler.fill(sheet, ghosts, cell, plane, plane)
+                    });
                 }
             }
         };
-        fill_plane(self, at);
-        for sheet in fills.planes.iter().filter(|sheet| sheet.layer.shows == at) {
+        fill_within(self, planes.clone(), None);
+        for sheet in fills.planes.iter().filter(|sheet| planes.contains(&sheet.layer.shows)) {
+            let Layer { at, shows, .. } = sheet.layer;
+            self.take(version, at..at + 1);
+            let ring = &self.rings[version];
             // SAFETY: both planes are this thread's.
-            unsafe { filler.fill(sheet, ghosts, cell, source, self.take(version, sheet.layer.at)) };
-            fill_plane(self, sheet.layer.at);
+            unsafe {
+                filler.fill(sheet, ghosts, shows as usize, ring.plane(shows), ring.plane(at))
+            };
+            fill_within(self, at..at + 1, Some(shows));
         }
     }
 }

@@ -33,25 +33,27 @@ vectorized! {
     ///
     /// As for [`Kernel::run`].
     unsafe fn add_terms<T: Weight>(terms: &[Term<T>], continues: bool, block: &Block<'_>) {
-        let (mut places, mut sources) = ([(std::ptr::null(), 0); PASS], [(std::ptr::null(), T::zeroed()); PASS]);
+        let (mut places, mut sources) = ([(std::ptr::null(), 0); PASS], [Source { firsts: [std::ptr::null(); 2], weight: T::zeroed() }; PASS]);
         for (number, Term { level, offset, weight }) in terms.iter().enumerate() {
             let (plane, at) = match offset[..] {
                 [along] => (0, along),
                 _ => (offset[0], offset.iter().zip(block.strides).map(|(step, stride)| step * stride).sum()),
             };
             places[number] = (block.inputs[*level].wrapping_offset(plane), block.at + at);
-            sources[number].1 = *weight;
+            sources[number].weight = *weight;
         }
         let sources = &mut sources[..terms.len()];
-        for plane in 0..block.planes {
+        for plane in (0..block.planes).step_by(2) {
+            let planes = 2.min(block.planes - plane);
+            let pair = [plane, plane + planes - 1];
             // SAFETY: the offsets are within the reach, which the planes hold.
             unsafe {
                 for (source, (planes, at)) in sources.iter_mut().zip(&places) {
-                    source.0 = (*planes.add(plane)).cast::<T>().offset(*at);
+                    source.firsts = pair.map(|plane| (*planes.add(plane)).cast::<T>().offset(*at).cast_const());
                 }
                 for number in 0..block.rows {
-                    let (at, out) = (number as isize * block.row_stride(), block.outputs[0].row(plane, number));
-                    let row = Row { sources, continues, at, out, len: block.len };
+                    let (at, outs) = (number as isize * block.row_stride(), pair.map(|plane| block.outputs[0].row(plane, number)));
+                    let row = Row { sources, continues, at, outs, planes, len: block.len };
                     match size_of::<T>() {
                         ..=4 => row.all::<8>(),
                         5..=8 => row.all::<4>(),
@@ -63,13 +65,20 @@ vectorized! {
     }
 }
 
-/// The sums of one row.
+#[derive(Clone, Copy)]
+struct Source<T> {
+    /// Its first cell in each of two planes.
+    firsts: [*const T; 2],
+    weight: T,
+}
+
+/// The same row of one or two planes, which read much the same cache lines.
 struct Row<'a, T> {
-    /// Each term's first cell in the plane, and its weight.
-    sources: &'a [(*const T, T)],
+    sources: &'a [Source<T>],
     continues: bool,
     at: isize,
-    out: *mut T,
+    outs: [*mut T; 2],
+    planes: usize,
     len: usize,
 }
 
@@ -112,33 +121,35 @@ impl<T: Weight> Row<'_, T> {
     /// The run is within the row.
     #[inline(always)]
     unsafe fn run<const VECTORS: usize, const LANES: usize>(&self, start: usize) -> usize {
-        // SAFETY: by this function's contract.
-        unsafe {
-            let out = self.out.add(start).cast::<[[T; LANES]; VECTORS]>();
-            let cells = |source: *const T| {
-                &*source.offset(self.at).add(start).cast::<[[T; LANES]; VECTORS]>()
-            };
-            let (mut sums, rest) = match self.sources {
-                [(first, weight), rest @ ..] if !self.continues => {
-                    let (mut sums, cells) = ([[*weight; LANES]; VECTORS], cells(*first));
+        for plane in 0..self.planes.min(2) {
+            // SAFETY: by this function's contract.
+            unsafe {
+                let out = self.outs[plane].add(start).cast::<[[T; LANES]; VECTORS]>();
+                let cells = |source: *const T| {
+                    &*source.offset(self.at).add(start).cast::<[[T; LANES]; VECTORS]>()
+                };
+                let (mut sums, rest) = match self.sources {
+                    [Source { firsts, weight }, rest @ ..] if !self.continues => {
+                        let (mut sums, cells) = ([[*weight; LANES]; VECTORS], cells(firsts[plane]));
+                        for vector in 0..VECTORS {
+                            for lane in 0..LANES {
+                                sums[vector][lane] = *weight * cells[vector][lane];
+                            }
+                        }
+                        (sums, rest)
+                    }
+                    all => (*out, all),
+                };
+                for Source { firsts, weight } in rest {
+                    let (cells, weight) = (cells(firsts[plane]), *weight);
                     for vector in 0..VECTORS {
                         for lane in 0..LANES {
-                            sums[vector][lane] = *weight * cells[vector][lane];
+                            sums[vector][lane] = sums[vector][lane] + weight * cells[vector][lane];
                         }
                     }
-                    (sums, rest)
                 }
-                all => (*out, all),
-            };
-            for &(source, weight) in rest {
-                let cells = cells(source);
-                for vector in 0..VECTORS {
-                    for lane in 0..LANES {
-                        sums[vector][lane] = sums[vector][lane] + weight * cells[vector][lane];
-                    }
-                }
+                *out = sums;
             }
-            *out = sums;
         }
         VECTORS * LANES
     }

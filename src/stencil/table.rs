@@ -8,6 +8,7 @@ use ndarray::Dimension;
 
 use super::driver::{Driver, Fields};
 use super::stage::Stage;
+use super::stars::star_kernel;
 use super::sums::{Sums, Term};
 use super::{Reach, Steps, Tuning};
 use crate::error::{ensure, error};
@@ -24,8 +25,8 @@ impl<T: Pod + Add<Output = T> + Mul<Output = T> + Send + Sync> Weight for T {}
 
 /// A step that replaces each cell by a weighted sum of its neighbours.
 ///
-/// The products are added in the order of the table, each rounded on its own. So the result has the
-/// bits of the same sum in NumPy or in a plain loop, on any processor.
+/// The products are added in the ascending order of their offsets, each rounded on its own. So the
+/// result has the bits of the same sum in NumPy or in a plain loop, on any processor.
 ///
 /// ```
 /// use ndhalo::{DistributedVector, HaloBounds, Stencil};
@@ -68,13 +69,14 @@ impl<T: Weight> Stencil<T> {
         Self::from_terms(terms(0, current).chain(previous).collect())
     }
 
-    fn from_terms(terms: Vec<Term<T>>) -> Result<Self> {
+    fn from_terms(mut terms: Vec<Term<T>>) -> Result<Self> {
         ensure!(
             (1..=MAX_TERMS).contains(&terms.len()),
             InvalidArgument,
             "the stencil has {} offsets; give 1 to {MAX_TERMS}",
             if terms.is_empty() { "no" } else { "too many" }
         );
+        terms.sort_by(|a, b| (a.level, &a.offset).cmp(&(b.level, &b.offset)));
         let first = &terms[0].offset;
         if let Some(Term { offset, .. }) =
             terms.iter().find(|term| term.offset.len() != first.len())
@@ -96,7 +98,8 @@ impl<T: Weight> Stencil<T> {
                 .map(|term| (term.level, &term.offset, bytemuck::bytes_of(&term.weight)))
                 .collect_vec(),
         );
-        driver.compute((0..=last).map(reach).collect(), vec![last], Box::new(Sums(terms.clone())));
+        let kernel = star_kernel(&terms).unwrap_or_else(|| Box::new(Sums(terms.clone())));
+        driver.compute((0..=last).map(reach).collect(), vec![last], kernel);
         if last == 1 {
             driver.push(Stage::Swap([0, 1]));
         }

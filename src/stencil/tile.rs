@@ -27,9 +27,8 @@ pub(super) struct Site {
     pub shape: Vec<usize>,
     pub ends: Vec<Ends>,
     pub cell_bytes: usize,
-    /// A task takes this many planes at a time, and of each about this many cells at a time.
+    /// The planes that a task takes at a time.
     pub batch: usize,
-    pub strip_cells: usize,
     /// For each field, its array, with the ghosts.
     pub arrays: Vec<View>,
     /// For each field, the cells around the rank's block.
@@ -245,18 +244,12 @@ impl Site {
 
     fn rows(&self, cells: &[Range<isize>], plane: &View, outputs: &[&View]) -> Vec<Rows> {
         let (last, rows) = (cells.len() - 1, row_axis(cells.len()));
-        let strip_rows = self.strip_cells.div_ceil(cells[last].len());
+
         let unwrapped = |(axis, cells): (usize, &Range<isize>)| {
             let len = self.shape[axis] as isize;
             let laps = cells.start.div_euclid(len)..=(cells.end - 1).div_euclid(len);
             let lap = |lap: isize| cells.start.max(lap * len)..cells.end.min((lap + 1) * len);
-            let strip = if Some(axis) == rows { strip_rows } else { cells.len() } as isize;
-            let strips = |lap: Range<isize>| {
-                lap.clone()
-                    .step_by(strip as usize)
-                    .map(move |start| start..lap.end.min(start + strip))
-            };
-            if axis == 0 { vec![cells.clone()] } else { laps.map(lap).flat_map(strips).collect() }
+            if axis == 0 { vec![cells.clone()] } else { laps.map(lap).collect() }
         };
         let mut all = Vec::new();
         for part in cells.iter().enumerate().map(unwrapped).multi_cartesian_product() {

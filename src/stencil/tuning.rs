@@ -18,18 +18,20 @@ const DEPTHS: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// What things cost one core, in nanoseconds. Only their proportions matter.
 mod cost {
     /// For each byte of each neighbour that a stage reads, with its planes in the second-level cache.
-    pub const READ: f64 = 0.0065;
+    pub const READ: f64 = 0.007;
     /// The factors on that for planes in the third-level cache, and in memory.
-    pub const SLOWDOWN: [f64; 2] = [1.25, 2.2];
+    pub const SLOWDOWN: [f64; 2] = [1.06, 2.0];
+    /// The factor on it for rows that begin in a margin, off the cache lines.
+    pub const UNALIGNED: f64 = 1.2;
     /// For each byte that is loaded or stored: of arrays in cache, and in memory.
     pub const MOVE: [f64; 2] = [0.025, 0.055];
     /// For each row of a task; and more for one from memory that doesn't follow on from the last.
     pub const ROW: f64 = 6.0;
     pub const JUMP: f64 = 150.0;
     /// For each batch of a task.
-    pub const BATCH: f64 = 35.0;
+    pub const BATCH: f64 = 60.0;
     /// For each round with several threads.
-    pub const FORK: f64 = 6000.0;
+    pub const FORK: f64 = 3000.0;
     /// For each exchange and for each byte of it: within a node, and between nodes.
     pub const LATENCY: [f64; 2] = [1500.0, 20_000.0];
     pub const SEND: [f64; 2] = [0.2, 0.4];
@@ -96,17 +98,13 @@ pub(super) struct Tiles {
     /// Along each axis.
     pub counts: Vec<usize>,
     pub threads: usize,
-    /// A task takes this many planes at a time, and of each about this many cells at a time.
+    /// The planes that a task takes at a time.
     pub batch: usize,
-    pub strip_cells: usize,
 }
 
-/// A batch is computed in strips of rows, so that a strip's planes stay in the second-level cache.
-const STRIP_BYTES: usize = 24 << 10;
-
-/// Several planes at a time find their neighbours in cache, and small ones share the overhead.
+/// Planes are computed in pairs. Small ones go many at a time, to share the overhead.
 fn batch(plane_bytes: f64) -> usize {
-    ((32 << 10) as f64 / plane_bytes).clamp(4.0, 16.0) as usize
+    2 * ((24 << 10) as f64 / plane_bytes).clamp(1.0, 16.0) as usize
 }
 
 /// What the model knows of a round.
@@ -144,12 +142,7 @@ impl Problem<'_> {
         };
         let threads = self.threads.min(counts.iter().product()).max(1);
         let plane_bytes = self.plane_bytes(&self.outline(depth.unwrap_or(1)), &counts);
-        Tiles {
-            counts,
-            threads,
-            batch: batch(plane_bytes),
-            strip_cells: STRIP_BYTES.div_ceil(self.cell_bytes),
-        }
+        Tiles { counts, threads, batch: batch(plane_bytes) }
     }
 
     /// The cheapest tiles that cutting one axis at a time, each time the best, comes across.
@@ -273,6 +266,7 @@ impl Problem<'_> {
         let in_memory = cells * bytes * outline.loads > shared * self.threads as f64;
 
         let tasks = outline.computes + outline.loads;
+        let slowdown = slowdown * if counts[axes - 1] > 1 { cost::UNALIGNED } else { 1.0 };
         let jumps =
             if in_memory && counts[axes - 1] > 1 { outline.loads * cost::JUMP } else { 0.0 };
         let tile = computed * bytes * outline.reads * cost::READ * slowdown

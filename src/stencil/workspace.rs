@@ -115,7 +115,7 @@ impl Workspace {
                 .map(|at_wall| if depth.is_some() && at_wall && !wraps[axis] { 0 } else { margin })
         });
         let mut rims = rims.collect_vec();
-        let Tiles { counts, threads, batch, strip_cells } = problem.best_tiles(depth);
+        let Tiles { counts, threads, batch } = problem.best_tiles(depth);
         let spans = |axis: usize| {
             depth.is_some() && axis > 0 && counts[axis] == 1 && block[axis].len() == shape[axis]
         };
@@ -173,7 +173,6 @@ impl Workspace {
             shape,
             cell_bytes,
             batch,
-            strip_cells,
             arrays,
             around,
         };

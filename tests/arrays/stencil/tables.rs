@@ -27,8 +27,19 @@ fn case<T: Weight + PartialEq + Debug>(
         let term = |_| (shape.iter().map(|_| rng.isize(-2..=2)).collect(), number(rng.f64() - 0.5));
         (0..terms).map(term).collect::<Vec<(Vec<isize>, T)>>()
     };
-    let lens = [[1, 7, 33][rng.usize(..3)], rng.usize(..2)];
-    let [current, previous] = lens.map(|terms| table(rng, terms));
+    let lens = [[1, 7, 33][rng.usize(..3)], rng.usize(..3) / 2];
+    let [mut current, previous] = lens.map(|terms| table(rng, terms));
+    if rng.bool() {
+        // The nearest neighbours, with or without the centre, have a loop of their own.
+        let axes = shape.len();
+        current = table(rng, 2 * axes + 1);
+        for (number, (offset, _)) in current.iter_mut().enumerate() {
+            *offset = (0..axes)
+                .map(|axis| if axis == number / 2 { [1, -1][number % 2] } else { 0 })
+                .collect();
+        }
+        current.truncate(2 * axes + rng.usize(..2));
+    }
     let (stencil, levels) = match previous.len() {
         0 => (Stencil::new(current.clone())?, 1),
         _ => (Stencil::with_previous(current.clone(), previous.clone())?, 2),
@@ -41,6 +52,7 @@ fn case<T: Weight + PartialEq + Debug>(
         fields.push(field);
     }
 
+    current.sort_by(|a, b| a.0.cmp(&b.0));
     let steps = rng.usize(1..5);
     stencil.run(&mut fields.iter_mut().collect::<Vec<_>>(), steps)?;
     for _ in 0..steps {
@@ -63,7 +75,7 @@ fn case<T: Weight + PartialEq + Debug>(
 #[test]
 fn tables_give_the_bits_of_the_plain_loop() {
     on_rank_counts(&[1, 2], &[SHARED], |comm| {
-        each_seed(comm, count(30, 1500), |rng| match rng.usize(..3) {
+        each_seed(comm, count(50, 1500), |rng| match rng.usize(..3) {
             0 => case(comm, rng, |value| value as f32),
             1 => case(comm, rng, |value| value),
             _ => case(comm, rng, |value| Complex::new(value, 0.25 - value)),
