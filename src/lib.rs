@@ -91,5 +91,6 @@ mod manual {
         halos: "../docs/halos.md",
         meshes: "../docs/meshes.md",
         running: "../docs/running.md",
+        stencils: "../docs/stencils.md",
     }
 }

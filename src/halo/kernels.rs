@@ -69,7 +69,7 @@ impl Kernel for Copying {
 /// Compiles functions for each set of vector instructions, and picks one at run time.
 macro_rules! vectorized {
     ($($function:item)*) => {
-        $(#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512vbmi2", "x86_64+avx2"))] $function)*
+        $(#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512vbmi2", "x86_64+avx2+fma"))] $function)*
     };
 }
 
@@ -80,7 +80,7 @@ vectorized! {
     pub fn vector_instructions() -> &'static str {
         match_target! {
             "x86_64+avx512f" => "AVX-512",
-            "x86_64+avx2" => "AVX2",
+            "x86_64+avx2+fma" => "AVX2",
             "x86_64" => "SSE2",
             "aarch64" => "NEON",
             _ => "none",

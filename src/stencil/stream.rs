@@ -60,11 +60,12 @@ impl Context<'_> {
             let (from, to) =
                 (self.address(&patch.from, planes, from), self.address(&patch.to, planes, to));
             let strides = [patch.from.row * size, patch.to.row * size];
- // SAFETY: by this function's contract.
- unsafe { copy_rows(from, to, strides, patch.rows, patch.len * size as usize) };
- } }
+            // SAFETY: by this function's contract.
+            unsafe { copy_rows(from, to, strides, patch.rows, patch.len * size as usize) };
+        }
+    }
 
-/// A plane's global index.
+    /// A plane's global index.
     #[inline(always)]
     fn plane_index(&self, at: isize) -> usize {
         let len = self.site.shape[0] as isize;

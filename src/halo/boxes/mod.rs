@@ -15,7 +15,6 @@ mod in_flight;
 mod layout;
 mod partition;
 mod region;
-#[allow(dead_code)]
 pub(crate) mod shell;
 pub(crate) mod trace;
 mod transfer;
