@@ -19,5 +19,6 @@ mod oracle;
 mod properties;
 mod random;
 mod regions;
+mod scale;
 mod stencil;
 mod values;

@@ -46,9 +46,12 @@ impl Launch {
         Self::by(&std::env::var("MPIRUN").unwrap_or_else(|_| "mpirun".into()), processes)
     }
 
+    /// `launcher` may have options, after spaces.
     pub fn by(launcher: &str, processes: usize) -> Self {
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", &time_limit().as_secs().to_string(), launcher]);
+        command
+            .args(["--kill-after=5", &time_limit().as_secs().to_string()])
+            .args(launcher.split_whitespace());
         command.args(["-n", &processes.to_string()]).arg(this_binary());
         let settings = include_str!("../mpi.env").lines().filter(|line| !line.starts_with('#'));
         command.envs(settings.filter_map(|line| line.split_once('=')));
@@ -64,10 +67,12 @@ impl Launch {
     pub fn succeeds(self, program: impl FnOnce()) {
         let processes = self.processes;
         self.run(program, |Ending { status, output }| {
+            // Shown with `--nocapture`.
+            print!("{output}");
             let finished = output.matches(FINISHED).count();
             assert!(
                 status.success() && finished == processes,
-                "{finished} of {processes} processes finished ({status}):\n{output}"
+                "{finished} of {processes} processes finished ({status})"
             );
         });
     }

@@ -150,7 +150,7 @@ fn test_name() -> String {
     std::thread::current().name().expect("a test's thread has its name").to_owned()
 }
 
-fn on_threads(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
+pub fn on_threads(ranks: usize, variants: &[Variant], test: impl Fn(&Job)) {
     if !launch::is_replaying() {
         let _turn = launch::take_turn();
         each_variant(ranks, variants, test);

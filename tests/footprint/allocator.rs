@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
+thread_local!(static THREAD_BYTES: Cell<usize> = const { Cell::new(0) });
 thread_local!(static RANK_TALLY: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) });
 
 pub struct Counting;
@@ -15,6 +16,7 @@ pub struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        THREAD_BYTES.set(THREAD_BYTES.get() + layout.size());
         if let Some(tally) = RANK_TALLY.get() {
             tally.fetch_add(1, Relaxed);
         }
@@ -31,6 +33,11 @@ unsafe impl GlobalAlloc for Counting {
 
 pub fn live_bytes() -> usize {
     LIVE_BYTES.load(Relaxed)
+}
+
+/// All that this thread has allocated, whether freed or not.
+pub fn bytes_of_this_thread() -> usize {
+    THREAD_BYTES.get()
 }
 
 /// The allocations of all threads in the calling rank's pool.

@@ -1,41 +1,11 @@
 //! Plans, communicators and whole jobs can come and go for ever.
 
-use std::os::unix::fs::MetadataExt;
-
 use ndhalo::{Communicator, Result};
 
-use crate::allocator::live_bytes;
 use crate::common::ring::Ring;
-use crate::common::segments::segments_of;
 use crate::common::variant::{ROUTES, SHARED};
 use crate::common::{count, for_each_isolated_job};
-
-/// What the process holds: a name, the amount, and how far that wanders without a leak.
-struct Usage([(&'static str, usize, usize); 5]);
-
-impl Usage {
-    fn now() -> Self {
-        let read = |file| std::fs::read_to_string(file).unwrap();
-        let status = read("/proc/self/status");
-        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        let segment_bytes =
-            segments_of("self").iter().map(|file| file.blocks() as usize * 512).sum();
-        Self([
-            ("descriptors", std::fs::read_dir("/proc/self/fd").unwrap().count(), 4),
-            ("mappings", read("/proc/self/maps").lines().count(), 32),
-            ("bytes in segments", segment_bytes, 128 << 10),
-            ("bytes on the heap", live_bytes(), 64 << 10),
-            // This one includes MPI's own.
-            ("resident KiB", resident.trim_end_matches("kB").trim().parse().unwrap(), 4 << 10),
-        ])
-    }
-
-    fn assert_flat(self) {
-        for ((name, before, slack), (_, after, _)) in self.0.into_iter().zip(Self::now().0) {
-            assert!(after <= before + slack, "{name} grew from {before} to {after}");
-        }
-    }
-}
+use crate::usage::Usage;
 
 /// There are more cycles than the 2048 communicators that MPICH has room for.
 fn assert_flat_over(cycle: impl Fn(&Communicator, usize) -> Result<()> + Sync) {

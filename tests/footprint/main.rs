@@ -4,8 +4,11 @@
 mod common;
 
 mod allocator;
+mod huge_job;
 mod leaks;
 mod plan_size;
+mod soak;
+mod usage;
 mod warm_calls;
 
 #[global_allocator]

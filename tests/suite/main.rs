@@ -11,6 +11,8 @@ mod launching;
 mod lifetimes;
 mod mismatches;
 #[cfg(feature = "mpi")]
+mod nodes;
+#[cfg(feature = "mpi")]
 mod own_mpi;
 mod properties;
 mod routes;
