@@ -157,12 +157,22 @@ impl<T: Pod, D: Dimension> DeviceArray<T, D> {
         self.storage.cells.address()
     }
 
+    /// The local array as plain values.
+    pub fn cells(&self) -> &DeviceBuffer<T> {
+        &self.storage.cells
+    }
+
     /// The ranks that this one exchanges with, and the routes to them.
     pub fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
         self.plan.neighbours()
     }
 
     /// The constants and offsets of the boundaries.
+    pub fn walls(&self) -> &Walls<'static, T> {
+        &self.storage.walls
+    }
+
+    /// [`walls`](Self::walls), to set.
     pub fn walls_mut(&mut self) -> &mut Walls<'static, T> {
         &mut self.storage.walls
     }

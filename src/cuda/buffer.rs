@@ -1,6 +1,7 @@
 //! Values in GPU memory.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -12,7 +13,7 @@ use crate::error::ensure;
 /// A fixed number of values in a GPU's memory. All work on it is ordered on the stream of the
 /// [`Gpu`] that it was made with. Dropping it waits for that GPU.
 pub struct DeviceBuffer<T> {
-    allocation: Allocation,
+    allocation: Arc<Allocation>,
     gpu: Gpu,
     len: usize,
     _values: PhantomData<T>,
@@ -28,12 +29,12 @@ impl<T: Pod> DeviceBuffer<T> {
                 call!(cuMemsetD8Async(allocation.address, 0, allocation.bytes, gpu.stream()))
             })?;
         }
-        Ok(Self { allocation, gpu: gpu.clone(), len, _values: PhantomData })
+        Ok(Self { allocation: allocation.into(), gpu: gpu.clone(), len, _values: PhantomData })
     }
 
     /// Allocates a copy of `values`.
     pub fn from_host(gpu: &Gpu, values: &[T]) -> Result<Self> {
-        let allocation = Allocation::holding(gpu, values)?;
+        let allocation = Allocation::holding(gpu, values)?.into();
         Ok(Self { allocation, gpu: gpu.clone(), len: values.len(), _values: PhantomData })
     }
 
@@ -56,7 +57,7 @@ impl<T: Pod> DeviceBuffer<T> {
         if !self.has_bytes_for(values)? {
             return Ok(());
         }
-        let Self { allocation: Allocation { address, bytes, .. }, gpu, .. } = self;
+        let (Allocation { address, bytes, .. }, gpu) = (&*self.allocation, &self.gpu);
         // SAFETY: the lengths match, and `values` is borrowed until the stream is idle.
         let copy = || unsafe {
             call!(cuMemcpyDtoHAsync_v2(values.as_mut_ptr().cast(), *address, *bytes, gpu.stream()))
@@ -88,6 +89,11 @@ impl<T: Pod> DeviceBuffer<T> {
     /// The address of the first value on the GPU, for the program's kernels.
     pub fn address(&self) -> u64 {
         self.allocation.address
+    }
+
+    /// Keeps the memory from being freed, for views of it that another library holds.
+    pub fn allocation(&self) -> Arc<dyn Send + Sync> {
+        self.allocation.clone()
     }
 
     /// Its GPU and stream.

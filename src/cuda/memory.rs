@@ -81,8 +81,7 @@ impl Allocation {
     ///
     /// # Safety
     ///
-    /// The bytes are pageable, in which case the driver takes them before it returns; or else they
-    /// stay valid and unchanged until the copy is done.
+    /// The bytes stay valid and unchanged until the copy is done.
     pub(crate) unsafe fn start_write(&self, gpu: &Gpu, bytes: *const [u8]) -> Result<()> {
         assert!(bytes.len() <= self.bytes, "a copy fits its target");
         // SAFETY: by this function's contract.
@@ -179,36 +178,5 @@ impl Drop for Pinned {
             // SAFETY: the allocation is ours, and idle.
             self.context.release_when_idle(|| unsafe { call!(cuMemFreeHost(self.start.cast())) });
         }
-    }
-}
-
-/// A table on the GPU that is uploaded only when it changes.
-#[derive(Default)]
-pub(crate) struct Mirror {
-    /// The last is in use. Freeing the others would wait for the GPU.
-    allocations: Vec<Allocation>,
-    contents: Vec<u8>,
-}
-
-impl Mirror {
-    /// Makes the table hold `contents` for the stream's later work, and gives its address. The
-    /// caller has ordered the stream after all earlier uses.
-    pub(crate) fn update(&mut self, gpu: &Gpu, contents: &[u8]) -> Result<u64> {
-        if self.contents != contents {
-            self.contents.clear();
-            if self.allocations.last().is_none_or(|last| last.bytes < contents.len()) {
-                self.allocations
-                    .push(Allocation::new(gpu.context, contents.len().next_power_of_two())?);
-            }
-            let allocation = self.allocations.last().expect("there is one now");
-            // SAFETY: tables are built in the heap, which is pageable.
-            unsafe { allocation.start_write(gpu, contents) }?;
-            self.contents.extend_from_slice(contents);
-        }
-        Ok(self.allocations.last().map_or(0, |last| last.address))
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.allocations.iter().map(|allocation| allocation.bytes).sum()
     }
 }

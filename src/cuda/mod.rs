@@ -21,6 +21,7 @@ mod event;
 mod gpu;
 mod kernel;
 mod memory;
+mod mirror;
 
 pub use cudarc::driver::sys as driver;
 
@@ -29,6 +30,7 @@ pub(crate) use self::context::Context;
 pub(crate) use self::event::Event;
 pub use self::gpu::Gpu;
 pub use self::kernel::Kernel;
-pub(crate) use self::memory::{Allocation, Mirror, PeerAllocation, Pinned, Share};
+pub(crate) use self::memory::{Allocation, PeerAllocation, Pinned, Share};
+pub(crate) use self::mirror::Mirror;
 pub use crate::array::device::{DeviceArray, DeviceVector};
 pub use crate::halo::device::{DeviceFields, DeviceHalo, DeviceOp, DeviceView};

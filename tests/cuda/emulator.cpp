@@ -221,9 +221,7 @@ int cuMemsetD8Async(char* to, unsigned char value, size_t bytes, Stream* stream)
 }
 int cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
     IN_CONTEXT;
-    uploads++;
-    if (block_around(from)) return enqueue(stream, [=] { memcpy(to, from, bytes); });
-    return enqueue(stream, [=, pageable = std::string(from, bytes)] { memcpy(to, pageable.data(), bytes); });
+    return uploads++, enqueue(stream, [=] { memcpy(to, from, bytes); });
 }
 int cuMemcpyDtoHAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
     IN_CONTEXT;

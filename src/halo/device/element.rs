@@ -46,6 +46,11 @@ impl Element {
         }
     }
 
+    pub(super) fn record(bytes: usize) -> Self {
+        let (name, signature) = ("a record", signature::digest(&("a record", bytes)));
+        Self { name, signature, bytes, kind: Kind::Opaque, check_boundaries: |_| Ok(()) }
+    }
+
     /// `purpose` says what needs arithmetic.
     pub(super) fn check_is_number(&self, purpose: &str) -> Result<()> {
         ensure!(

@@ -53,6 +53,17 @@ impl<'a> DeviceView<'a> {
         view.check_raw(align_of::<T>()).map(|()| view)
     }
 
+    /// [`from_raw`](Self::from_raw) for cells of so many `bytes`, whose type Rust does not know.
+    /// They can be copied, but not combined.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_raw`](Self::from_raw).
+    pub unsafe fn from_raw_records(gpu: &'a Gpu, first: u64, bytes: usize, shape: &'a [usize], strides: Option<&'a [isize]>) -> Result<Self> {
+        let view = Self { element: Element::record(bytes), ..Self::of::<u8>(gpu, first, shape, strides) };
+        view.check_raw(1).map(|()| view)
+    }
+
     fn check_raw(&self, alignment: usize) -> Result<()> {
         ensure!(
             self.strides.is_none_or(|strides| strides.len() == self.shape.len()),
