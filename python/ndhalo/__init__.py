@@ -9,7 +9,7 @@ A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries tha
 *collective* must be made by every rank, in the same order.
 """
 
-from . import partition
+from . import cuda, partition
 from ._errors import ArgumentError, Error
 from ._names import Boundary, Op
 from ._native import (
@@ -74,6 +74,7 @@ __all__ = [
     "Stencil",
     "UnstructuredHalo",
     "__version__",
+    "cuda",
     "partition",
     "plot_owners",
     "run",

@@ -157,6 +157,18 @@ pub(crate) struct Neighbour {
 }
 
 impl Neighbour {
+    /// For a plan that counts `width` entries for each cell.
+    pub(crate) fn list_of_records(
+        mut neighbours: Vec<ndhalo::Neighbour>,
+        width: usize,
+    ) -> Vec<Self> {
+        for neighbour in &mut neighbours {
+            neighbour.owned /= width;
+            neighbour.halo /= width;
+        }
+        Self::list(neighbours.into_iter())
+    }
+
     pub(crate) fn list(neighbours: impl Iterator<Item = ndhalo::Neighbour>) -> Vec<Self> {
         let convert = |ndhalo::Neighbour { rank, owned, halo, route, .. }| Self {
             rank,

@@ -10,6 +10,7 @@ use crate::arguments::{Given, convert, count, integers, shown, tuple_text};
 use crate::boxes::{decomposition_of, span_bounds};
 use crate::call::{Call, InFlight, Neighbour, Phase};
 use crate::communicator::comm_of;
+use crate::cuda::{DeviceHalo, Shapes};
 use crate::element::with_element;
 use crate::error::{agreed, bad, require};
 use crate::gil::{Exclusive, released};
@@ -188,6 +189,17 @@ impl Halo {
     #[pyo3(signature = (values, op=None), text_signature = "($self, values, op='plus')")]
     fn reduce_finalize(&self, values: &Bound<'_, PyAny>, op: Given<'_, '_>) -> PyResult<()> {
         self.call(values, Call::reduce(Phase::Finalize, op)?)
+    }
+
+    /// The same plan for arrays on a GPU: this rank's own, or the one with that number. Collective.
+    #[pyo3(signature = (gpu=None))]
+    fn to_device(&self, py: Python<'_>, gpu: Given<'_, '_>) -> PyResult<DeviceHalo> {
+        let comm = self.plan.call(py, |plan| Ok(with_halo!(plan, halo => halo.comm().clone())))?;
+        let shapes = Shapes::Lists { at_least: self.takes_longer.then_some(self.len) };
+        DeviceHalo::build(py, &comm, gpu, shapes, |gpu| {
+            let mut plan = self.plan.lock()?;
+            with_halo!(&mut *plan, halo => halo.to_device(gpu))
+        })
     }
 
     /// Keeps a call in flight moving, without waiting. Tells whether all messages have arrived.

@@ -202,6 +202,9 @@ pub(crate) fn as_array<'a, 'py>(
 ) -> PyResult<&'a Array<'py>> {
     value.cast().map_err(|_| {
         let kind = value.get_type().name().map_or_else(|_| "?".into(), |kind| kind.to_string());
+        if crate::cuda::is_on_gpu(value) {
+            return bad!("{name} is in GPU memory, but the call is for the host; copy it here, or use a plan from `to_device`");
+        }
         bad!(
             "{name} is {}, of type {kind}; pass a NumPy array, which is updated in place",
             shown(value)

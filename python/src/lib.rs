@@ -6,6 +6,7 @@ mod array;
 mod boxes;
 mod call;
 mod communicator;
+mod cuda;
 mod element;
 mod error;
 mod gil;
@@ -32,6 +33,8 @@ mod _native {
     use crate::call::{InFlight, Neighbour};
     #[pymodule_export]
     use crate::communicator::Communicator;
+    #[pymodule_export]
+    use crate::cuda::{DeviceArray, DeviceHalo, DeviceMemory, gpu_of, read_dlpack};
     #[pymodule_export]
     use crate::halos::{Halo, SpanHalo, UnstructuredHalo};
     #[pymodule_export]

@@ -177,6 +177,19 @@ impl<T: Pod, D: Dimension> DeviceArray<T, D> {
         &mut self.storage.walls
     }
 
+    /// Replaces the walls, unless they do not suit the boundaries.
+    pub fn set_walls(&mut self, walls: Walls<'static, T>) -> Result<()> {
+        let checked = self.halo().layout().check_walls(Some(&walls));
+        checked
+            .map(|()| self.storage.walls = walls)
+            .map_err(|error| error.on_rank(self.comm().rank()))
+    }
+
+    /// The array's own plan, and the array as that takes it, for a call on a changed view.
+    pub fn plan_and_view(&mut self) -> (&mut DeviceHalo, DeviceView<'_>) {
+        (&mut self.plan, self.storage.view())
+    }
+
     /// See [`DeviceHalo::exchange`]. **Collective** among neighbours, as are the calls below.
     pub fn exchange(&mut self) -> Result<()> {
         self.plan.exchange(self.storage.view())

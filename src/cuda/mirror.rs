@@ -23,7 +23,8 @@ impl Mirror {
     pub(crate) fn update(&mut self, gpu: &Gpu, contents: &[u8]) -> Result<u64> {
         if self.copies.last().is_none_or(|last| last.on_gpu.bytes < contents.len()) {
             let (context, bytes) = (gpu.context, contents.len().next_power_of_two());
-            let (on_host, on_gpu) = (Pinned::zeroed(context, bytes)?, Allocation::new(context, bytes)?);
+            let (on_host, on_gpu) =
+                (Pinned::zeroed(context, bytes)?, Allocation::new(context, bytes)?);
             self.copies.push(Copies { on_host, on_gpu, uploaded: Event::new(context, false)? });
             self.len = 0;
         }
@@ -36,7 +37,10 @@ impl Mirror {
                 }
                 self.len = 0;
                 on_host.start.copy_from_nonoverlapping(contents.as_ptr(), contents.len());
-                on_gpu.start_write(gpu, std::ptr::slice_from_raw_parts(on_host.start, contents.len()))?;
+                on_gpu.start_write(
+                    gpu,
+                    std::ptr::slice_from_raw_parts(on_host.start, contents.len()),
+                )?;
                 uploaded.record(gpu)?;
                 self.len = contents.len();
             }

@@ -33,4 +33,4 @@ pub use self::kernel::Kernel;
 pub(crate) use self::memory::{Allocation, PeerAllocation, Pinned, Share};
 pub(crate) use self::mirror::Mirror;
 pub use crate::array::device::{DeviceArray, DeviceVector};
-pub use crate::halo::device::{DeviceFields, DeviceHalo, DeviceOp, DeviceView};
+pub use crate::halo::device::{Arithmetic, DeviceFields, DeviceHalo, DeviceOp, DeviceView};

@@ -51,7 +51,6 @@ use crate::{Communicator, Result};
 /// Dropping a plan never waits, even with a call in flight.
 pub struct HaloImpl<G: Group> {
     engine: Engine,
-    #[cfg(feature = "cuda")]
     comm: Communicator,
     _groups: PhantomData<fn(G)>,
 }
@@ -61,12 +60,7 @@ impl<G: Group> HaloImpl<G> {
     /// fills the `halo` groups'. **Collective.**
     pub fn from_groups(comm: &Communicator, len: usize, owned: &[G], halo: &[G]) -> Result<Self> {
         let layouts = Layout::new(comm, len, owned, halo).map(|layout| vec![layout]);
-        Ok(Self {
-            engine: Engine::build(comm, layouts)?,
-            #[cfg(feature = "cuda")]
-            comm: comm.clone(),
-            _groups: PhantomData,
-        })
+        Ok(Self { engine: Engine::build(comm, layouts)?, comm: comm.clone(), _groups: PhantomData })
     }
 
     /// Copies owned entries into their ghosts.
@@ -125,6 +119,11 @@ impl<G: Group> HaloImpl<G> {
     /// all have arrived.
     pub fn progress(&mut self) -> Result<bool> {
         self.engine.progress()
+    }
+
+    /// The ranks that share the plan.
+    pub fn comm(&self) -> &Communicator {
+        &self.comm
     }
 
     /// The entries that a buffer must have, ghosts included.

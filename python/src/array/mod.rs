@@ -18,6 +18,7 @@ use crate::arguments::{self, Given, convert, count_or, counts, instance, shown};
 use crate::boxes::{BoxLayout, Boxes, Options, Recipe, WallValues, decomposition_of};
 use crate::call::{Call, InFlight, Neighbour, Phase, call_container};
 use crate::communicator::comm_of;
+use crate::cuda::DeviceArray;
 use crate::element::{Dtype, Scalar, with_element, with_number};
 use crate::error::{agreed, raised, require};
 use crate::gil::{Exclusive, released};
@@ -58,7 +59,7 @@ impl DistributedArray {
         Self::zeros(py, plan.call(py, |plan| Ok(BoxLayout::new(recipe, plan)))?, dtype)
     }
 
-    fn zeros(
+    pub(crate) fn zeros(
         py: Python<'_>,
         layout: BoxLayout,
         dtype: Given<'_, '_>,
@@ -182,6 +183,17 @@ impl DistributedArray {
         Bound::new(py, Self::zeros(py, layout, Some(dtype))?)
     }
 
+    /// A copy on a GPU, with the ghosts and the wall values: on this rank's own, or the one with that
+    /// number. Its calls are ordered on `stream`, or else on CUDA's default stream. Collective.
+    #[pyo3(signature = (gpu=None, stream=None))]
+    fn to_device<'py>(
+        this: &Bound<'py, Self>,
+        gpu: Given<'_, 'py>,
+        stream: Given<'_, 'py>,
+    ) -> PyResult<Bound<'py, DeviceArray>> {
+        DeviceArray::copy_of(this, gpu, stream)
+    }
+
     /// The type of a cell.
     #[getter]
     fn dtype(&self, py: Python<'_>) -> Py<PyArrayDescr> {
@@ -215,14 +227,10 @@ impl DistributedArray {
     /// The ranks that this one exchanges with, in order.
     #[getter]
     fn neighbours(&self, py: Python<'_>) -> PyResult<Vec<Neighbour>> {
-        let mut all = self.cells.call(py, |cells| {
+        let all = self.cells.call(py, |cells| {
             Ok(with_element!(self.dtype.element, T => cells.typed::<T>().halo().neighbours().collect::<Vec<_>>()))
         })?;
-        for neighbour in &mut all {
-            neighbour.owned /= self.dtype.width();
-            neighbour.halo /= self.dtype.width();
-        }
-        Ok(Neighbour::list(all.into_iter()))
+        Ok(Neighbour::list_of_records(all, self.dtype.width()))
     }
 
     /// Replaces the constants and offsets of the boundaries, which are zero at first.

@@ -13,6 +13,7 @@ use crate::arguments::{Given, check_len, list, shown};
 use crate::array::{Cells, DistributedArray};
 use crate::call::{Call, InFlight, Neighbour, Phase};
 use crate::communicator::comm_of;
+use crate::cuda::{DeviceHalo, Shapes};
 use crate::error::{agreed, bad, raised, require};
 use crate::gil::{Exclusive, released};
 use crate::lent::{Layout, Lent};
@@ -83,7 +84,9 @@ type Arrays<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
 
 /// Lists and tuples among the arguments stand for their items.
 #[inline]
-fn flattened<'py>(arguments: impl IntoIterator<Item = Bound<'py, PyAny>>) -> PyResult<Arrays<'py>> {
+pub(crate) fn flattened<'py>(
+    arguments: impl IntoIterator<Item = Bound<'py, PyAny>>,
+) -> PyResult<Arrays<'py>> {
     let mut arrays = Arrays::new();
     for argument in arguments {
         if argument.is_instance_of::<PyList>() || argument.is_instance_of::<PyTuple>() {
@@ -93,6 +96,39 @@ fn flattened<'py>(arguments: impl IntoIterator<Item = Bound<'py, PyAny>>) -> PyR
         }
     }
     Ok(arrays)
+}
+
+/// Gives each array's walls by its number, from one dictionary for all `arrays` or a list.
+#[inline]
+pub(crate) fn each_walls<'a, 'py>(
+    walls: Given<'a, 'py>,
+    arrays: usize,
+) -> PyResult<impl Fn(usize) -> Option<Bound<'py, PyAny>> + use<'a, 'py>> {
+    let each = walls.filter(|walls| !walls.is_instance_of::<PyDict>());
+    let each = each
+        .map(|walls| list(walls, "`walls`", "a dictionary, or one for each array"))
+        .transpose()?;
+    if let Some(each) = &each {
+        check_len(each.len(), "`walls`", arrays, "arrays")?;
+    }
+    Ok(move |number: usize| {
+        each.as_ref().map(|each| &each[number]).or(walls).filter(|walls| !walls.is_none()).cloned()
+    })
+}
+
+pub(crate) fn exchange_in_flight<'py>(
+    halo: &Bound<'py, PyAny>,
+    arrays: &[Bound<'py, PyAny>],
+    walls: Given<'_, 'py>,
+) -> PyResult<InFlight> {
+    let keywords =
+        walls.map(|walls| pyo3::types::IntoPyDict::into_py_dict([("walls", walls)], halo.py()));
+    InFlight::new(
+        halo,
+        "exchange_finalize",
+        PyTuple::new(halo.py(), arrays)?,
+        keywords.transpose()?,
+    )
 }
 
 impl BoxHalo {
@@ -145,19 +181,11 @@ impl BoxHalo {
             1 => require!(!arrays.is_empty(), "there are no arrays; pass at least one"),
             joined => check_len(arrays.len(), "the list of arrays", joined, "joined halos")?,
         }
-        let each_walls = walls.filter(|walls| !walls.is_instance_of::<PyDict>());
-        let each_walls =
-            each_walls.map(|walls| list(walls, "`walls`", "a dictionary, or one for each array"));
-        let each_walls = each_walls.transpose()?;
-        if let Some(each) = &each_walls {
-            check_len(each.len(), "`walls`", arrays.len(), "arrays")?;
-        }
-
+        let walls = each_walls(walls, arrays.len())?;
         let mut held = SmallVec::<[Held<'_, 'py>; 2]>::new();
         for (number, (array, layout)) in arrays.iter().zip(self.layouts.iter().cycle()).enumerate()
         {
-            let own_walls = each_walls.as_ref().map(|each| &each[number]).or(walls);
-            held.push(self.hold(array, layout, own_walls.filter(|walls| !walls.is_none()))?);
+            held.push(self.hold(array, layout, walls(number).as_ref())?);
         }
         let mut fields = SmallVec::<[Field<'_>; 4]>::new();
         for held in &mut held {
@@ -305,14 +333,7 @@ impl BoxHalo {
         walls: Given<'_, 'py>,
     ) -> PyResult<InFlight> {
         let (py, arrays) = (this.py(), flattened(arrays)?);
-        let keywords =
-            walls.map(|walls| pyo3::types::IntoPyDict::into_py_dict([("walls", walls)], py));
-        let flight = InFlight::new(
-            this,
-            "exchange_finalize",
-            PyTuple::new(py, &arrays)?,
-            keywords.transpose()?,
-        )?;
+        let flight = exchange_in_flight(this, &arrays, walls)?;
         this.get().call(py, &arrays, walls, Call::exchange(Phase::Begin)).map(|()| flight)
     }
 
@@ -343,6 +364,15 @@ impl BoxHalo {
     #[pyo3(signature = (arrays, op=None), text_signature = "($self, arrays, op='plus')")]
     fn reduce_finalize<'py>(&self, arrays: Bound<'py, PyAny>, op: Given<'_, 'py>) -> PyResult<()> {
         self.call(arrays.py(), &flattened([arrays])?, None, Call::reduce(Phase::Finalize, op)?)
+    }
+
+    /// The same plan for arrays on a GPU: this rank's own, or the one with that number. Collective.
+    #[pyo3(signature = (gpu=None))]
+    fn to_device(&self, py: Python<'_>, gpu: Given<'_, '_>) -> PyResult<DeviceHalo> {
+        let (comm, shapes) = (self.layouts[0].boxes().comm(), Shapes::Boxes(self.layouts.clone()));
+        DeviceHalo::build(py, comm, gpu, shapes, |gpu| {
+            self.plans.lock()?.for_numbers.to_device(gpu)
+        })
     }
 
     /// Keeps a call in flight moving, without waiting. Tells whether all messages have arrived.

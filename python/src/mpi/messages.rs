@@ -160,6 +160,15 @@ unsafe impl Transport for MpiTransport {
         self.mpi.support
     }
 
+    fn takes_device_pointers(&self) -> bool {
+        let ask = |py: Python<'_>| {
+            py.import("ndhalo._cuda")?
+                .call_method1("mpi_takes_pointers", (&self.mpi.module,))?
+                .is_truthy()
+        };
+        self.mpi.in_turn(ask).unwrap_or(false)
+    }
+
     unsafe fn start_send(&self, to: usize, tag: u32, data: *const [u8]) -> Result<Request> {
         self.in_turn(|comm, traffic| {
             let start =

@@ -29,6 +29,9 @@ pub(super) enum Kind {
     Signed,
     Real,
     Complex,
+    Half,
+    Bfloat16,
+    Logical,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

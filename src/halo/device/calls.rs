@@ -94,6 +94,8 @@ impl DeviceHalo {
 
     fn run(&mut self, views: &[DeviceView<'_>], call: Call, carries: bool) -> Result<()> {
         let (gpu, Call { direction, phase, .. }) = (views[0].gpu, call);
+        let observed = self.engine().runtime.observers().map(|_| self.engine().runtime.clone());
+        let _visit = observed.as_ref().and_then(|runtime| runtime.visit());
         let has_messages =
             !(carries && self.outline.ranks.iter().all(|&rank| rank == self.outline.rank));
         // The last call, which may have been on another stream, used the same buffers and tables.

@@ -24,6 +24,18 @@ pub(super) struct Element {
     pub check_boundaries: fn(&BoxLayout) -> Result<()>,
 }
 
+/// What a GPU can compute in, although Rust has no type for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arithmetic {
+    /// IEEE's 16-bit floats.
+    Half,
+    /// The upper half of an `f32`.
+    Bfloat16,
+    /// Bytes that are true unless zero. `Plus` and `Max` are *or*; `Multiplies` and `Min` are *and*.
+    Logical,
+}
+
 impl Element {
     #[inline]
     pub(super) fn of<T: Pod>() -> Self {
@@ -49,6 +61,30 @@ impl Element {
     pub(super) fn record(bytes: usize) -> Self {
         let (name, signature) = ("a record", signature::digest(&("a record", bytes)));
         Self { name, signature, bytes, kind: Kind::Opaque, check_boundaries: |_| Ok(()) }
+    }
+
+    pub(super) fn computing_as(self, arithmetic: Arithmetic) -> Result<Self> {
+        let (kind, bytes) = match arithmetic {
+            Arithmetic::Half => (Kind::Half, 2),
+            Arithmetic::Bfloat16 => (Kind::Bfloat16, 2),
+            Arithmetic::Logical => (Kind::Logical, 1),
+        };
+        ensure!(
+            self.bytes == bytes,
+            InvalidArgument,
+            "{arithmetic:?} numbers have {bytes} bytes, but the array's cells have {}; pass an array of that size",
+            self.bytes
+        );
+        Ok(Self { kind, ..self })
+    }
+
+    /// What the kernels need: they load a number's parts whole, and anything else as they can.
+    pub(super) fn alignment(&self) -> usize {
+        match self.kind {
+            Kind::Opaque => 1,
+            Kind::Complex => self.bytes / 2,
+            _ => self.bytes,
+        }
     }
 
     /// `purpose` says what needs arithmetic.

@@ -9,7 +9,7 @@ typedef unsigned long long u64;
 typedef long long i64;
 
 enum : u32 { THREADS = 256, UNROLL = 4, TILE = THREADS * UNROLL, MAX_FIELDS = 32 };
-enum : u32 { OPAQUE, UNSIGNED, SIGNED, REAL, COMPLEX };
+enum : u32 { OPAQUE, UNSIGNED, SIGNED, REAL, COMPLEX, HALF, BFLOAT16, LOGICAL };
 enum : u32 { COPY, PLUS, MAX, MIN, MULTIPLIES };
 enum : u32 { CLEARS = 1, NEGATES = 2, HAS_VALUE = 4, VARIES = 8 };
 enum : u32 { POSITION_BITS = 44 };
@@ -96,42 +96,74 @@ struct Share {
 struct Assignment {
     Tile tile;
     u32 twins;
-    Job job;
+    const Job* job;
 
     __device__ Assignment(const Field& field, u32 block) {
         tile = ((const Tile*)field.work)[block / field.slices];
         twins = field.jobs[tile.job].has_twin;
-        job = field.jobs[tile.job + (threadIdx.x & twins)];
+        job = &field.jobs[tile.job + (threadIdx.x & twins)];
     }
 
     __device__ u32 entries() const {
-        u32 left = job.entries - tile.first, most = TILE >> twins;
+        u32 left = job->entries - tile.first, most = TILE >> twins;
         return left < most ? left : most;
     }
 };
 
+// For entries of one unit. All loads go out before the first is waited for, and the two walks take
+// turns in the registers, which lets more blocks run at once.
+template <typename Unit> __device__ inline void copy_entries(const Assignment& own, const Unit* from, Unit* to) {
+    const u32 first = own.tile.first + (threadIdx.x >> own.twins), step = THREADS >> own.twins, end = own.job->entries;
+    Unit values[UNROLL];
+    Walk walk = own.job->from;
+#pragma unroll
+    for (u32 turn = 0; turn < UNROLL; turn++) {
+        if (first + turn * step < end) values[turn] = from[position(walk, first + turn * step)];
+    }
+    walk = own.job->to;
+#pragma unroll
+    for (u32 turn = 0; turn < UNROLL; turn++) {
+        if (first + turn * step < end) to[position(walk, first + turn * step)] = values[turn];
+    }
+}
+
 template <typename Unit> __device__ inline void copy(const Field& field, u32 block) {
     const Assignment own(field, block);
+    const Unit* from = (const Unit*)buffer(field, own.job->from.buffer);
+    Unit* to = (Unit*)buffer(field, own.job->to.buffer);
+    if (field.entry_bytes == sizeof(Unit)) return copy_entries(own, from, to);
     const Share share(field, block, own.entries(), own.twins);
-    const Unit* from = (const Unit*)buffer(field, own.job.from.buffer);
-    Unit* to = (Unit*)buffer(field, own.job.to.buffer);
-    for (u64 first = share.first; first < share.end; first += UNROLL * share.step) {
-        // All loads go out before the first is waited for.
-        Unit values[UNROLL];
-        u64 targets[UNROLL];
-#pragma unroll
-        for (u32 turn = 0; turn < UNROLL; turn++) {
-            u64 unit = first + turn * share.step;
-            if (unit >= share.end) break;
-            u32 entry = share.entry(unit), within = (u32)unit - entry * share.units;
-            values[turn] = from[position(own.job.from, own.tile.first + entry) * share.units + within];
-            targets[turn] = position(own.job.to, own.tile.first + entry) * share.units + within;
-        }
-#pragma unroll
-        for (u32 turn = 0; turn < UNROLL; turn++) {
-            if (first + turn * share.step < share.end) to[targets[turn]] = values[turn];
-        }
+#pragma unroll 1
+    for (u64 unit = share.first; unit < share.end; unit += share.step) {
+        u32 entry = share.entry(unit), within = (u32)unit - entry * share.units;
+        entry += own.tile.first;
+        to[position(own.job->to, entry) * share.units + within] = from[position(own.job->from, entry) * share.units + within];
     }
+}
+
+template <typename To, typename From> __device__ inline To same_bits(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+// The bits of the `float` with a 16-bit number's value.
+__device__ inline u32 widened(u32 kind, u32 bits) {
+    if (kind == BFLOAT16) return bits << 16;
+    u32 sign = bits >> 15 << 31, size = (bits & 0x7fff) << 13;
+    return sign | (size >= 0x1f << 23 ? size | 0xff << 23 : same_bits<u32>(same_bits<float>(size) * 0x1p112f));
+}
+
+// The 16-bit number nearest to a `float`. Ties go to the even one.
+__device__ inline u32 narrowed(u32 kind, u32 bits) {
+    auto shortened = [](u32 value, u32 by) { return (value + (1 << (by - 1)) - 1 + (value >> by & 1)) >> by; };
+    u32 sign = bits >> 31 << 15, size = bits & 0x7fffffff;
+    if (size > 0xff << 23) return sign | 0x7fff;
+    if (kind == BFLOAT16) return sign | shortened(size, 16);
+    if (size >= (127 + 16) << 23) return sign | 0x7c00;
+    if (size >= (127 - 14) << 23) return sign | shortened(size - (112 << 23), 13);
+    // A half's last bit, if it is subnormal, is worth as much as that of a float from 0.5 to 1.
+    return sign | (same_bits<u32>(same_bits<float>(size) + 0.5f) - same_bits<u32>(0.5f));
 }
 
 // Arithmetic on units whose type is known only at run time. It follows the host's, bit for bit.
@@ -170,20 +202,31 @@ struct Number {
     }
 
     template <typename Real, typename Bits> __device__ Value combine_reals(u32 op, Value a, Value b) const {
-        auto real = [](u64 wide) { Bits bits = (Bits)wide; Real real; memcpy(&real, &bits, sizeof real); return real; };
-        auto bits = [](Real real) { Bits bits; memcpy(&bits, &real, sizeof real); return (u64)bits; };
+        auto real = [](u64 wide) { return same_bits<Real>((Bits)wide); };
+        auto bits = [](Real real) { return (u64)same_bits<Bits>(real); };
         Real x = real(a.real), y = real(b.real), xi = real(a.imaginary), yi = real(b.imaginary);
         switch (op) {
         case PLUS: return {bits(x + y), bits(xi + yi)};
         case MAX: return y > x || y != y ? b : a;
         case MIN: return y < x || y != y ? b : a;
-        default: return kind == REAL ? Value{bits(x * y), 0} : Value{bits(x * y - xi * yi), bits(x * yi + xi * y)};
+        default: return kind != COMPLEX ? Value{bits(x * y), 0} : Value{bits(x * y - xi * yi), bits(x * yi + xi * y)};
         }
+    }
+
+    __device__ Value combine_halves(u32 op, Value a, Value b) const {
+        Value wide = {widened(kind, a.real), 0};
+        u32 result = combine_reals<float, u32>(op, wide, {widened(kind, b.real), 0}).real;
+        if (op == MAX || op == MIN) return result == wide.real ? a : b;
+        return {narrowed(kind, result), 0};
     }
 
     __device__ Value combine(u32 op, Value current, Value incoming) const {
         if (op == COPY) return incoming;
-        if (kind >= REAL) {
+        if (kind == HALF || kind == BFLOAT16) return combine_halves(op, current, incoming);
+        if (kind == LOGICAL) {
+            return {op == PLUS || op == MAX ? current.real || incoming.real : current.real && incoming.real, 0};
+        }
+        if (kind == REAL || kind == COMPLEX) {
             return bytes == 8 ? combine_reals<double, u64>(op, current, incoming)
                               : combine_reals<float, u32>(op, current, incoming);
         }
@@ -200,7 +243,7 @@ struct Number {
 
 __device__ inline void combine_jobs(const Field& field, u32 block) {
     const Assignment own(field, block);
-    const Job& job = own.job;
+    const Job job = *own.job;
     const Share share(field, block, own.entries(), own.twins);
     const Number number(field);
     for (u64 unit = share.first; unit < share.end; unit += share.step) {

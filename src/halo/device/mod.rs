@@ -24,7 +24,7 @@ mod walls;
 use std::sync::Arc;
 
 use self::calls::{Call, Listed};
-pub use self::element::DeviceOp;
+pub use self::element::{Arithmetic, DeviceOp};
 pub(crate) use self::part::{Behind, Strip};
 use self::part::{Outline, Part, Stage};
 use self::traffic::Traffic;

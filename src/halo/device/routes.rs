@@ -12,9 +12,9 @@ pub(super) enum Way {
     Local,
     /// Each unpacks from the other's outbox.
     Direct(PeerOutbox),
-    /// The transport carries GPU memory, to the peer's rank in the job and its tag.
+    /// The transport carries GPU memory, and the peer receives it on this tag.
     Pointers {
-        to: (usize, u32),
+        tag: u32,
     },
     Staged,
 }
@@ -81,7 +81,7 @@ pub(super) fn choose(
             (comm.receive_labelled::<Greeting>(rank, label)?[0], comm.job_rank(rank));
         let open = || PeerOutbox::open(runtime, context, job_rank, &greeting.invitation);
         let fallback = match takes_pointers && greeting.takes_pointers != 0 {
-            true => Way::Pointers { to: (job_rank, greeting.tag) },
+            true => Way::Pointers { tag: greeting.tag },
             false => Way::Staged,
         };
         offers.push(((greeting.invites != 0).then(open).flatten(), fallback));

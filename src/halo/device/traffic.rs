@@ -10,7 +10,7 @@ use super::routes::{self, Way};
 use crate::cuda::{Allocation, Event, Gpu, Pinned};
 use crate::error::ensure;
 use crate::halo::{Direction, Phase};
-use crate::{Communicator, Neighbour, Result};
+use crate::{Communicator, Neighbour, Result, observe};
 
 pub(super) struct Traffic {
     pub carrier: Carrier,
@@ -38,6 +38,7 @@ struct Buffers {
 }
 
 struct Peer {
+    job_rank: usize,
     way: Way,
     /// The latest call's message to it and from it, unless they are staged.
     sent: Place,
@@ -73,7 +74,8 @@ impl Traffic {
         Ok(Self {
             carrier: Carrier::new(comm, context, ranks, &ways, &entries)?,
             involves_host: ways.iter().any(|way| matches!(way, Way::Staged | Way::Pointers { .. })),
-            peers: Vec::from_iter(ways.into_iter().map(|way| Peer {
+            peers: Vec::from_iter(ways.into_iter().zip(ranks).map(|(way, &rank)| Peer {
+                job_rank: comm.job_rank(rank),
                 way,
                 sent: Place::default(),
                 received: Place::default(),
@@ -202,10 +204,16 @@ impl Traffic {
                 bytes: bytes as u64,
                 is_blocking,
             };
-            if let (Way::Pointers { to }, 1..) = (&peer.way, bytes) {
+            if let (&Way::Pointers { tag }, 1..) = (&peer.way, bytes) {
                 // SAFETY: the stream has packed them.
                 unsafe {
-                    messages.send(runtime, *half, *to, outbox.half(*half) + notice.offset, bytes)
+                    messages.send(
+                        runtime,
+                        *half,
+                        (peer.job_rank, tag),
+                        outbox.half(*half) + notice.offset,
+                        bytes,
+                    )
                 }?;
             }
         }
@@ -234,7 +242,9 @@ impl Traffic {
         }
         let mut all_will_receive = true;
         addresses.clear();
-        for (Peer { way, sent, received }, notice) in peers.iter_mut().zip(&carrier.notices[1]) {
+        for (Peer { job_rank, way, sent, received }, notice) in
+            peers.iter_mut().zip(&carrier.notices[1])
+        {
             ensure!(
                 matches!(way, Way::Local | Way::Staged) || notice.bytes == received.bytes as u64,
                 Mismatch,
@@ -242,6 +252,11 @@ impl Traffic {
                 notice.bytes,
                 received.bytes
             );
+            if let Some(observers) = runtime.observers().filter(|_| !matches!(way, Way::Staged)) {
+                // The engine has seen only the notices.
+                let (plan, sent, received) = (carrier.engine.id, sent.bytes, received.bytes);
+                observers.notice(observe::Event::Traded { plan, peer: *job_rank, sent, received });
+            }
             let in_inbox = inbox.address + received.offset as u64;
             addresses.push(match way {
                 Way::Local => outbox.half(*half) + sent.offset as u64,
@@ -249,11 +264,11 @@ impl Traffic {
                     theirs.packed(*half).hold_back(gpu)?;
                     theirs.half(&notice.outbox, *half)? + notice.offset
                 }
-                Way::Pointers { to: (from, _) } => {
+                Way::Pointers { .. } => {
                     all_will_receive &= notice.is_blocking != 0;
                     if received.bytes > 0 {
                         // SAFETY: `send` has waited for the last unpacking, and the notice matches.
-                        unsafe { messages.receive(runtime, *from, in_inbox, received.bytes) }?;
+                        unsafe { messages.receive(runtime, *job_rank, in_inbox, received.bytes) }?;
                     }
                     in_inbox
                 }

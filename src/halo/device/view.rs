@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::element::Element;
+use super::element::{Arithmetic, Element};
 use super::walls::WallValues;
 use crate::cuda::{DeviceBuffer, Gpu};
 use crate::error::{ensure, error};
@@ -50,7 +50,7 @@ impl<'a> DeviceView<'a> {
         strides: Option<&'a [isize]>,
     ) -> Result<Self> {
         let view = Self::of::<T>(gpu, first, shape, strides);
-        view.check_raw(align_of::<T>()).map(|()| view)
+        view.check_raw().map(|()| view)
     }
 
     /// [`from_raw`](Self::from_raw) for cells of so many `bytes`, whose type Rust does not know.
@@ -59,12 +59,19 @@ impl<'a> DeviceView<'a> {
     /// # Safety
     ///
     /// As for [`from_raw`](Self::from_raw).
-    pub unsafe fn from_raw_records(gpu: &'a Gpu, first: u64, bytes: usize, shape: &'a [usize], strides: Option<&'a [isize]>) -> Result<Self> {
-        let view = Self { element: Element::record(bytes), ..Self::of::<u8>(gpu, first, shape, strides) };
-        view.check_raw(1).map(|()| view)
+    pub unsafe fn from_raw_records(
+        gpu: &'a Gpu,
+        first: u64,
+        bytes: usize,
+        shape: &'a [usize],
+        strides: Option<&'a [isize]>,
+    ) -> Result<Self> {
+        let view =
+            Self { element: Element::record(bytes), ..Self::of::<u8>(gpu, first, shape, strides) };
+        view.check_raw().map(|()| view)
     }
 
-    fn check_raw(&self, alignment: usize) -> Result<()> {
+    fn check_raw(&self) -> Result<()> {
         ensure!(
             self.strides.is_none_or(|strides| strides.len() == self.shape.len()),
             InvalidArgument,
@@ -77,6 +84,11 @@ impl<'a> DeviceView<'a> {
             error!(InvalidArgument, "the array is in host memory, but the plan is for a GPU; copy it there, or use a host plan")
         })?;
         check_gpu(owner, self.gpu)?;
+        self.check_alignment()
+    }
+
+    fn check_alignment(&self) -> Result<()> {
+        let alignment = self.element.alignment();
         ensure!(
             self.first.is_multiple_of(alignment as u64),
             InvalidArgument,
@@ -84,6 +96,12 @@ impl<'a> DeviceView<'a> {
             self.element.name
         );
         Ok(())
+    }
+
+    /// Makes a reduce take the cells for numbers that Rust has no type for.
+    pub fn computing_as(self, arithmetic: Arithmetic) -> Result<Self> {
+        let view = Self { element: self.element.computing_as(arithmetic)?, ..self };
+        view.check_alignment().map(|()| view)
     }
 
     /// Gives a box halo the values of this array's boundaries.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, bytes_of};
 
-use super::abi::{ALIGNMENT, Wall};
+use super::abi::{ALIGNMENT, Kind, Wall};
 use super::view::DeviceView;
 use crate::error::ensure;
 use crate::halo::boxes::BoxLayout;
@@ -63,6 +63,11 @@ pub(super) fn check(layout: &BoxLayout, view: &DeviceView<'_>) -> Result<()> {
     (element.check_boundaries)(layout)?;
     if layout.negates {
         element.check_is_number("a sign-flipped mirror")?;
+        ensure!(
+            element.kind != Kind::Logical,
+            InvalidArgument,
+            "`bounds` has a sign-flipped mirror, but logical values have no sign; use another boundary"
+        );
     }
     let Some(walls) = view.walls else { return Ok(()) };
     ensure!(
