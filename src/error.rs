@@ -30,6 +30,10 @@ pub enum ErrorKind {
     TimedOut,
     /// The program asked to stop, through [`Settings::interrupt_with`](crate::Settings::interrupt_with).
     Interrupted,
+    /// A rank has died, and the job cannot go on as it was.
+    RankLost,
+    /// A checkpoint or a log is truncated, corrupt, or newer than this release.
+    Damaged,
     /// The program's own error, from [`Error::other`].
     Other,
 }

@@ -46,44 +46,7 @@ impl Settings {
         ranks: usize,
         main: impl Fn(&Communicator) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        match Launch::detect() {
-            #[cfg(feature = "mpi")]
-            Some(launch) => {
-                let world = crate::transport::mpi::lifecycle::World::join(&launch)?;
-                // SAFETY: the world is live while MPI runs, which `join` has checked.
-                let (transport, team) = unsafe { crate::transport::mpi::connect(world.raw()) }?;
-                let ending = self.run_rank(transport, team, &main);
-                let result = ending.result?;
-                ending.job.map(|()| vec![result])
-            }
-            #[cfg(not(feature = "mpi"))]
-            Some(Launch { variable, processes: processes @ 2.. }) => Err(error!(
-                Launch,
-                "a launcher started {processes} processes ({variable}), but this build has no \
-                 MPI; build with the cargo feature `mpi`, or start one process, which uses threads"
-            )),
-            _ => self.run_threads(ranks, &main),
-        }
-    }
-
-    fn run_threads<R: Send>(&self, ranks: usize, main: Main<'_, R>) -> Result<Vec<R>> {
-        let ends = thread_job(ranks)?;
-        // No rank starts until all exist, or they would wait for one that the system refused.
-        let all_exist = OnceLock::<bool>::new();
-        let endings = std::thread::scope(|scope| {
-            let spawn = |(transport, team)| {
-                let rank = || all_exist.wait().then(|| self.run_rank(transport, team, main));
-                std::thread::Builder::new().spawn_scoped(scope, rank)
-            };
-            let threads: std::io::Result<Vec<_>> = ends.into_iter().map(spawn).collect();
-            all_exist.get_or_init(|| threads.is_ok());
-            let threads =
-                threads.map_err(|cause| error!(System, "cannot start {ranks} threads: {cause}"))?;
-            let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            Ok::<Vec<Ending<R>>, Error>(threads.into_iter().filter_map(join).collect())
-        })?;
+        let endings = launch(ranks, &|transport, team| self.run_rank(transport, team, &main))?;
         let first_hand = endings.iter().filter(|ending| ending.first_hand);
         if let Some(cause) = first_hand.filter_map(|ending| ending.result.as_ref().err()).next() {
             return Err(cause.clone());
@@ -101,14 +64,63 @@ impl Settings {
         main: Main<'_, R>,
     ) -> Ending<R> {
         let comm = Communicator::unsettled(transport, team, self.clone());
-        let result = comm.settle().and_then(|()| {
-            let guarded = || catch_unwind(AssertUnwindSafe(|| main(&comm)));
-            comm.runtime().in_pool(guarded).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-        });
+        let result = comm.settle().and_then(|()| guarded(&comm, || main(&comm)));
         let result = result.map_err(|error| error.on_rank(comm.rank()));
         let job = comm.close_with(result.as_ref().err());
         Ending { result, job, first_hand: comm.failed_here() }
     }
+}
+
+/// What each process or thread does with its ends of the job.
+type Work<'a, R> = &'a (dyn Fn(Box<dyn Transport>, Box<dyn Team>) -> R + Sync);
+
+/// Does `work` on so many `threads` or, under an MPI launcher, on this process.
+pub(crate) fn launch<R: Send>(threads: usize, work: Work<'_, R>) -> Result<Vec<R>> {
+    match Launch::detect() {
+        #[cfg(feature = "mpi")]
+        Some(launch) => {
+            let world = crate::transport::mpi::lifecycle::World::join(&launch)?;
+            // SAFETY: the world is live while MPI runs, which `join` has checked.
+            let (transport, team) = unsafe { crate::transport::mpi::connect(world.raw()) }?;
+            Ok(vec![work(transport, team)])
+        }
+        #[cfg(not(feature = "mpi"))]
+        Some(Launch { variable, processes: processes @ 2.. }) => Err(error!(
+            Launch,
+            "a launcher started {processes} processes ({variable}), but this build has no \
+             MPI; build with the cargo feature `mpi`, or start one process, which uses threads"
+        )),
+        _ => launch_threads(threads, work),
+    }
+}
+
+fn launch_threads<R: Send>(count: usize, work: Work<'_, R>) -> Result<Vec<R>> {
+    let ends = thread_job(count)?;
+    // No rank starts until all exist, or they would wait for one that the system refused.
+    let all_exist = OnceLock::<bool>::new();
+    std::thread::scope(|scope| {
+        let spawn = |(transport, team)| {
+            let rank = || all_exist.wait().then(|| work(transport, team));
+            std::thread::Builder::new().spawn_scoped(scope, rank)
+        };
+        let threads: std::io::Result<Vec<_>> = ends.into_iter().map(spawn).collect();
+        all_exist.get_or_init(|| threads.is_ok());
+        let threads =
+            threads.map_err(|cause| error!(System, "cannot start {count} threads: {cause}"))?;
+        let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        Ok(threads.into_iter().filter_map(join).collect())
+    })
+}
+
+/// Runs a rank's `main` in its pool, where a panic becomes an error.
+pub(crate) fn guarded<R: Send>(
+    comm: &Communicator,
+    main: impl FnOnce() -> Result<R> + Send,
+) -> Result<R> {
+    let outcome = comm.runtime().in_pool(|| catch_unwind(AssertUnwindSafe(main)));
+    outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
 
 type Main<'a, R> = &'a (dyn Fn(&Communicator) -> Result<R> + Sync);

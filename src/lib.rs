@@ -22,6 +22,7 @@ mod launch;
 mod mesh;
 pub mod ops;
 mod profile;
+pub mod recovery;
 mod settings;
 mod signature;
 mod stencil;

@@ -14,7 +14,7 @@ class Error(Exception):
 
     kind: str
     """One of "invalid_argument", "mismatch", "call_order", "rank_left", "panicked", "launch",
-    "transport", "system", "timed_out", "interrupted" and "other"."""
+    "transport", "system", "timed_out", "interrupted", "rank_lost", "damaged" and "other"."""
 
     rank: int | None
     """The rank where the error arose, if it arose on one."""

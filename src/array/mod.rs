@@ -138,6 +138,14 @@ impl<T: Pod, D: Dimension> DistributedArray<T, D> {
         self.storage.view_mut()
     }
 
+    pub(crate) fn cells(&self) -> &[T] {
+        &self.storage.cells
+    }
+
+    pub(crate) fn cells_mut(&mut self) -> &mut [T] {
+        &mut self.storage.cells
+    }
+
     /// The cells that this rank owns.
     #[inline]
     pub fn owned(&self) -> ArrayView<'_, T, D> {

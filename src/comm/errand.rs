@@ -60,6 +60,9 @@ impl Communicator {
         let check = || {
             let argument = if operation.kind == Kind::Receive { "`from`" } else { "`to`" };
             operation.peer.map_or(Ok(()), |peer| self.check_rank(peer, argument))?;
+            if operation.peer.is_none() || operation.label.is_none() {
+                self.runtime().allow_timing("a receive from any rank or with any tag")?;
+            }
             let is_programs = operation.label.is_none_or(|label| label.tag().is_some());
             ensure!(
                 operation.values.element().size() > 0 || !is_programs,

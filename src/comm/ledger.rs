@@ -61,13 +61,14 @@ pub(super) struct Ledger {
     plans: HashMap<Channel, Entry>,
     tags_in_use: HashSet<u32>,
     registered: u64,
-    next_tag: u32,
+    pub next_tag: u32,
 }
 
 struct Entry {
     status: Arc<PlanStatus>,
     tag: u32,
     dropped_at_last_sweep: bool,
+    is_cached: bool,
 }
 
 impl Ledger {
@@ -98,9 +99,22 @@ impl Ledger {
             }
         };
         let status = Arc::<PlanStatus>::default();
-        self.plans
-            .insert(plan, Entry { status: status.clone(), tag, dropped_at_last_sweep: false });
+        self.plans.insert(
+            plan,
+            Entry { status: status.clone(), tag, dropped_at_last_sweep: false, is_cached: false },
+        );
         Ok((status, tag))
+    }
+
+    /// Whether a plan lives, other than a cache's, whose tag was given out after `next_tag` was so.
+    pub(super) fn has_plans_since(&self, next_tag: u32) -> bool {
+        let is_in_use = |entry: &&Entry| !entry.is_cached && Arc::strong_count(&entry.status) > 1;
+        self.plans.values().filter(is_in_use).any(|entry| entry.tag - BODY_TAG > next_tag)
+    }
+
+    pub(super) fn note_cached_since(&mut self, next_tag: u32) {
+        let since = self.plans.values_mut().filter(|entry| entry.tag - BODY_TAG > next_tag);
+        since.for_each(|entry| entry.is_cached = true);
     }
 
     pub(super) fn note_waiting(&mut self, rank: usize, channel: Channel, count: u64) {

@@ -11,8 +11,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Block, Element};
 
-pub(super) const LETTER_TAG: u32 = 0;
-pub(super) const BODY_TAG: u32 = 1;
+pub(crate) const LETTER_TAG: u32 = 0;
+pub(crate) const BODY_TAG: u32 = 1;
 
 /// What a letter is for, within its communicator.
 #[derive(Clone, Copy)]

@@ -170,7 +170,8 @@ impl CoreSet {
 
     /// Our cores, each divided among the ranks that are bound to it.
     fn share_among(&self, bindings: &[Self], usable: usize) -> f64 {
-        let users = |core| bindings.iter().filter(|binding| binding.has(core)).count();
+        // A spare's list has the lost rank's cores in place of its own.
+        let users = |core| bindings.iter().filter(|binding| binding.has(core)).count().max(1);
         let share: f64 = self.cores().map(|core| 1.0 / users(core) as f64).sum();
         let quota = (usable as f64 / self.cores().count() as f64).min(1.0);
         // Thirds must add up to one.

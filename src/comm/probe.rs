@@ -76,6 +76,7 @@ impl Communicator {
         tag: Option<u32>,
         look: Look<R>,
     ) -> Result<Option<R>> {
+        self.runtime().allow_timing("a probe that does not wait")?;
         let _visit = self.runtime().visit();
         let found = self.look(from, tag, look)?;
         if found.is_none() {
@@ -86,6 +87,9 @@ impl Communicator {
 
     fn wait_and_look<R>(&self, from: Option<usize>, tag: Option<u32>, look: Look<R>) -> Result<R> {
         let (runtime, _visit) = (self.runtime(), self.runtime().visit());
+        if from.is_none() || tag.is_none() {
+            runtime.allow_timing("a probe for any rank or tag")?;
+        }
         let mut waiter = Waiter::new(runtime);
         loop {
             let hopeless =

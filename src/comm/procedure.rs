@@ -154,7 +154,9 @@ impl Session<'_> {
             let (combine, sum_of, root) = (loan.combine(), op.sum_of, *root);
             // SAFETY: the values are ours throughout, and writable where the result goes. The vote
             // showed equal lengths.
-            unsafe { self.by_team(Collective::Reduce { data, unit, combine, sum_of, root }).await };
+            unsafe {
+                self.by_team(Collective::Reduce { data, unit, combine, sum_of, root }).await
+            }?;
         }
         loan.end().map_err(|error| self.runtime().fail(error))?;
         if op.may_panic {
@@ -189,7 +191,7 @@ impl Session<'_> {
         // The others have started, and cannot stop.
         for data in chunks(room.unwrap_or_else(|error| self.runtime().abort(&error)), 1) {
             // SAFETY: the memory is ours throughout, and as long as the root's.
-            unsafe { self.by_team(Collective::Broadcast { data, root }).await };
+            unsafe { self.by_team(Collective::Broadcast { data, root }).await }?;
         }
         if !is_root {
             // SAFETY: the broadcast has filled the room.
@@ -228,9 +230,9 @@ impl Session<'_> {
                     into.add(source * part).copy_from(vote.payload[start..][..part].as_ptr(), part);
                 }
             } else if transposes {
-                self.by_team(Collective::AllToAll { data, into }).await;
+                self.by_team(Collective::AllToAll { data, into }).await?;
             } else {
-                self.by_team(Collective::Gather { data, into, root }).await;
+                self.by_team(Collective::Gather { data, into, root }).await?;
             }
             result.set_filled(room.len());
         }

@@ -62,6 +62,7 @@ impl AnyRequest {
     /// Makes progress, and tells whether it has ended. If it ended with an error, returns that.
     pub fn test(&mut self) -> Result<bool> {
         let comm = self.comm.clone();
+        comm.runtime().allow_timing("a request's `test`")?;
         let _visit = comm.runtime().visit();
         if self.look()? {
             return Ok(true);
@@ -91,6 +92,7 @@ impl AnyRequest {
     /// Ends a receive that no message has matched, and tells whether it did. Anything else cannot
     /// be called back, and stays active.
     pub fn cancel(&mut self) -> bool {
+        self.comm.runtime().note_unrepeatable();
         self.comm.cancel_message(&mut self.operation)
     }
 
@@ -161,7 +163,7 @@ impl Drop for AnyRequest {
     #[inline]
     fn drop(&mut self) {
         if self.operation.ticket.is_some()
-            && !self.cancel()
+            && !self.comm.cancel_message(&mut self.operation)
             && let Some(ticket) = self.operation.ticket
         {
             self.comm.runtime().post.lock().abandon(ticket);
@@ -254,6 +256,7 @@ fn wait_for_one(active: &mut [(usize, &mut AnyRequest)]) -> Result<Option<usize>
     let Some(comm) = active.first().map(|(_, request)| request.comm.clone()) else {
         return Ok(None);
     };
+    comm.runtime().allow_timing("`wait_any`")?;
     let (mut waiter, _visit) = (Waiter::new(comm.runtime()), comm.runtime().visit());
     let mut paused = Ok(());
     loop {

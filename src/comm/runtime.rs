@@ -12,6 +12,7 @@ use super::letter::{Letter, Notice};
 use super::node::Node;
 use super::observer::Observers;
 use super::post::{Arrival, Finished, PostOffice, Ticket};
+use super::replay::Replay;
 use super::seat::Seat;
 use super::stall::{Answer, print_whole};
 use super::wait::PATIENCE;
@@ -42,7 +43,8 @@ pub(crate) struct Runtime {
     pub(super) closed: AtomicBool,
     pub(super) node: OnceLock<Node>,
     pub(super) observers: OnceLock<Observers>,
-    ids_proposed: AtomicU64,
+    pub(super) replay: Replay,
+    pub(super) ids_proposed: AtomicU64,
     /// The teams' collectives that are moving data.
     pub(super) transfers: AtomicUsize,
     pub(super) world: Arc<Seat>,
@@ -68,6 +70,7 @@ impl Runtime {
             failure: OnceLock::new(),
             closed: AtomicBool::new(false),
             node: OnceLock::new(),
+            replay: Replay::default(),
             ids_proposed: AtomicU64::new(0),
             observers: OnceLock::new(),
             transfers: AtomicUsize::new(0),
@@ -353,6 +356,11 @@ impl Runtime {
             if activity != Activity::Left && Arc::strong_count(seat) > 1 {
                 seat.advance();
                 return true;
+            }
+            // Such a vote would fall in any era, and a logged team has nothing to free.
+            if self.replay.keeper.get().is_some() {
+                seat.advance();
+                return Arc::strong_count(seat) > 1;
             }
             keep(seat.poll_leave(self.failure().is_some(), false).map(|vote| vote.is_some()))
         });

@@ -101,6 +101,16 @@ impl Seat {
         }
     }
 
+    /// Whether a collective has not ended.
+    pub(super) fn is_busy(&self) -> bool {
+        self.desk.try_lock().is_none_or(|mut desk| desk.advance().is_none())
+    }
+
+    /// Counts the votes from zero again, as every member does between the same two collectives.
+    pub(super) fn restart_rounds(&self) {
+        self.desk.lock().table.iter_mut().for_each(|table| table.round = 0);
+    }
+
     /// [`Table::poll_leave`], once all collectives have ended.
     pub(super) fn poll_leave(&self, job_failed: bool, refuses: bool) -> Result<Option<Vote>> {
         let mut desk = self.desk.try_lock();

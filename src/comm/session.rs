@@ -93,7 +93,9 @@ impl<'a> Session<'a> {
     pub(super) async fn vote(&mut self, motion: &mut Motion<'_>) -> Result<Vote> {
         let (runtime, ballot) = (self.runtime(), &mut motion.ballot);
         self.check()?;
-        (ballot.id, ballot.clock) = (runtime.propose_id(), self.clock);
+        // The others need no id, and vote at times that a replay would not repeat.
+        ballot.id = if self.is_blocking { runtime.propose_id() } else { 0 };
+        ballot.clock = self.clock;
         ballot.refuses = motion.refusal.is_some().into();
         let vote = if self.comm.size() == 1 {
             self.table.round += 1;
@@ -165,16 +167,19 @@ impl<'a> Session<'a> {
     ///
     /// The collective's memory is valid until this has ended, which it is left to do. The vote
     /// showed that all ranks start the same one.
-    pub(super) async unsafe fn by_team(&mut self, collective: Collective) {
+    pub(super) async unsafe fn by_team(&mut self, collective: Collective) -> Result<()> {
         let (runtime, team) = (self.runtime(), &mut self.table.team);
         runtime.transfers.fetch_add(1, Ordering::Relaxed);
-        // A collective cannot be cancelled, so after an error its memory cannot be got back.
+        // A collective cannot be cancelled, so after an error its memory seldom can be got back.
+        let lets_go = team.lets_go_on_error();
+        let fail = |error| if lets_go { runtime.fail(error) } else { runtime.abort(&error) };
         // SAFETY: by this function's contract; we return only once it is complete.
-        unsafe { team.start(collective) }.unwrap_or_else(|error| runtime.abort(&error));
-        while !team.test().unwrap_or_else(|error| runtime.abort(&error)) {
+        unsafe { team.start(collective) }.map_err(fail)?;
+        while !team.test().map_err(fail)? {
             moment().await;
         }
         runtime.transfers.fetch_sub(1, Ordering::Relaxed);
+        Ok(())
     }
 
     /// The label of the letters that follow the latest vote, or lead up to the next.

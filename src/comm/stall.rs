@@ -277,7 +277,7 @@ impl Runtime {
 }
 
 /// Writes lines to standard error in one piece, so that other ranks' do not come between them.
-pub(super) fn print_whole(mut lines: String) {
+pub(crate) fn print_whole(mut lines: String) {
     lines.push('\n');
     eprint!("{lines}");
 }

@@ -20,7 +20,7 @@ pub(crate) const STALL: Duration = Duration::from_millis(50);
 const NAP: Duration = Duration::from_micros(100);
 
 /// How long a failed job waits for other ranks before it aborts.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Describes a wait. It is called only if somebody needs to know.
 pub(crate) type Describe<'a> = &'a dyn Fn() -> Awaited;
@@ -116,6 +116,9 @@ impl<'a> Waiter<'a> {
             return std::thread::yield_now();
         }
         let watch = self.watch.get_or_insert_with(|| Box::new(Watch::new(runtime.settings())));
+        if let Some(Err(error)) = runtime.replay.keeper.get().map(|keeper| keeper.note_stall()) {
+            runtime.fail(error);
+        }
         // Others may go on for as long as they like after this rank has finished.
         if !has_left {
             watch.look(runtime, waited, describe);

@@ -485,7 +485,7 @@ impl Straggler for Abandoned {
 #[cold]
 fn awaited(peers: &[Peer], direction: Direction, Channel(plan): Channel, call: u64) -> Awaited {
     let pending = peers.iter().filter(|peer| peer.pending && !matches!(peer.link, Link::Local(_)));
-    let operation = format!("a halo `{}` (call {call} of plan {plan})", direction.name());
+    let operation = format!("a halo `{}` (call {} of plan {plan})", direction.name(), call as u32);
     Awaited::peers(operation, pending.map(|peer| peer.job_rank))
 }
 

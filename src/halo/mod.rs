@@ -56,6 +56,10 @@ pub struct HaloImpl<G: Group> {
 }
 
 impl<G: Group> HaloImpl<G> {
+    pub(crate) fn id(&self) -> u64 {
+        self.engine.id
+    }
+
     /// A plan for buffers of `len` entries. An exchange sends the `owned` groups' entries, and
     /// fills the `halo` groups'. **Collective.**
     pub fn from_groups(comm: &Communicator, len: usize, owned: &[G], halo: &[G]) -> Result<Self> {

@@ -114,6 +114,10 @@ impl<T: Pod> MeshField<T> {
         &self.map
     }
 
+    pub(crate) fn id(&self) -> u64 {
+        self.halo.id()
+    }
+
     /// The values an entry.
     pub fn per_entry(&self) -> usize {
         self.per_entry

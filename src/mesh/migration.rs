@@ -81,7 +81,7 @@ impl Migration {
     }
 
     /// `to` may repeat an id, or leave one out. Collective.
-    pub(super) fn by_id(comm: &Communicator, from: &[u64], to: &[u64]) -> Result<Self> {
+    pub(crate) fn by_id(comm: &Communicator, from: &[u64], to: &[u64]) -> Result<Self> {
         let sources: Vec<Place> = Directory::new(comm, from, "id")?.locate(to, "id")?;
         Self::build(comm, Links::new(comm, (0..).zip(sources))?, [from.len(), to.len()])
     }

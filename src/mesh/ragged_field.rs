@@ -78,6 +78,14 @@ impl<T: Pod> RaggedField<T> {
         &self.map
     }
 
+    pub(crate) fn id(&self) -> u64 {
+        self.channel
+    }
+
+    pub(crate) fn per_item(&self) -> usize {
+        self.per_item
+    }
+
     /// The lists of the owned entries, and then of the ghosts.
     pub fn local(&self) -> &[Vec<T>] {
         &self.lists

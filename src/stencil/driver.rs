@@ -48,6 +48,8 @@ struct Kept {
     comm: Communicator,
     /// The arrays' plans, whether the ranks' walls were alike, and the most steps of a round.
     purpose: (Vec<u64>, bool, usize),
+    /// A spare has nothing from before a checkpoint, so nobody keeps that.
+    era: u64,
     workspace: Workspace,
 }
 
@@ -163,11 +165,12 @@ impl<'a> Driver<'a> {
             survey.conclude(comm)?,
             useful_depth(call.every.unwrap_or(usize::MAX).min(call.all.len())),
         );
+        let (era, counters) = (comm.runtime().era(), comm.runtime().counters());
         let kept = self
             .kept
             .lock()
             .remove(&comm.rank())
-            .filter(|kept| kept.comm.is(comm) && kept.purpose == purpose);
+            .filter(|kept| kept.comm.is(comm) && kept.purpose == purpose && kept.era == era);
         // Set-up is collective, so what one rank has lost, all build anew.
         let mut workspace = match (comm.all_reduce(u8::from(kept.is_some()), ops::Min)?, kept) {
             (1, Some(kept)) => kept.workspace,
@@ -188,6 +191,7 @@ impl<'a> Driver<'a> {
         };
         let parts = [parts(short), if longer > 0 { parts(short + 1) } else { Vec::new() }];
         comm.agree(workspace.prepare(&parts.concat()))?;
+        comm.runtime().note_cached_since(counters);
         let fillers = fields
             .iter()
             .enumerate()
@@ -209,7 +213,7 @@ impl<'a> Driver<'a> {
             }
             Ok::<(), crate::Error>(())
         })?;
-        self.kept.lock().insert(comm.rank(), Kept { comm: comm.clone(), purpose, workspace });
+        self.kept.lock().insert(comm.rank(), Kept { comm: comm.clone(), purpose, era, workspace });
         Ok(())
     }
 

@@ -115,6 +115,29 @@ pub unsafe trait Transport: Send + Sync {
         Ok(true)
     }
 
+    /// The ranks that are known to have died, in any order. Every death shows in the end, and calls
+    /// among the living go on working. It fails on a transport that cannot promise that, which then
+    /// cannot have [spares](crate::recovery::Recovery::spares).
+    fn lost(&self) -> Result<Vec<usize>> {
+        Err(crate::error::error!(Launch, "{} does not survive the loss of a rank", self.name()))
+    }
+
+    /// Ends a job with spares, in place of [`wind_down`](Self::wind_down): called until it returns
+    /// `true`, which it does once every rank has called it or died.
+    fn meet(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Kills this rank, for a test. If it returns, no other call follows.
+    fn die(&self) {
+        // SAFETY: it only ends the process.
+        #[cfg(unix)]
+        unsafe {
+            libc::raise(libc::SIGKILL)
+        };
+        std::process::abort()
+    }
+
     /// Ends every process of the job with a non-zero status.
     fn abort(&self) -> ! {
         std::process::abort()
@@ -210,6 +233,11 @@ pub unsafe trait Team: Any + Send {
 
     /// Makes progress, and reports whether the collective is complete.
     fn test(&mut self) -> Result<bool>;
+
+    /// Whether it has let go of a collective's memory once it has failed. If not, that aborts the job.
+    fn lets_go_on_error(&self) -> bool {
+        false
+    }
 
     /// Divides the team, and returns this rank's part with its members' ranks in the job. It may
     /// block: every member is known to be making this call.

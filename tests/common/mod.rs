@@ -183,3 +183,9 @@ fn on_part_of(
     let part = world.split(takes_part.into(), -(world.rank() as i64))?;
     if takes_part { body(&part) } else { Ok(()) }
 }
+
+/// Runs a job that the test starts itself, alone and within the time limit.
+pub fn within_turn<R>(job: impl FnOnce() -> R) -> R {
+    let _turn = launch::take_turn();
+    with_time_limit(job)
+}

@@ -15,6 +15,7 @@ mod nodes;
 #[cfg(feature = "mpi")]
 mod own_mpi;
 mod properties;
+mod recovery;
 mod routes;
 #[cfg(feature = "mpi")]
 mod segments;

@@ -51,6 +51,8 @@ impl Replacement {
         len: u64,
         write: impl FnOnce(&File) -> Result<()>,
     ) -> Result<()> {
+        // The temporary file would be gone, and have another name.
+        comm.runtime().note_unrepeatable();
         let outcome = Self::begin(comm, path, header).and_then(|Self { file, draft }| {
             write(&file)?;
             // Each node has a cache of its own, and may learn of a full disk only now.

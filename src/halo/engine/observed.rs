@@ -7,6 +7,7 @@ use super::Engine;
 use crate::Result;
 use crate::comm::observer::{Event, Kind, Observers, Record, Visit};
 use crate::halo::flow::{Direction, Flow};
+use crate::halo::link::Link;
 use crate::halo::memory::Field;
 
 /// Divides the second half of a call into waiting and unpacking.
@@ -44,6 +45,9 @@ impl Engine {
         let (mut pack, zero) = (Duration::ZERO, Duration::ZERO);
         let mut stopwatch = Stopwatch { latest: Instant::now(), wait: zero, unpack: zero };
         let mut visit = Visit::begin(observers, stopwatch.latest);
+        if begins && self.in_flight.is_none() && self.calls >> 32 < runtime.era() {
+            self.forget_history(runtime.era());
+        }
         match (begins, finishes) {
             (true, true) => self.admit(),
             (true, false) => self.admit_split(direction, fields),
@@ -72,6 +76,18 @@ impl Engine {
         });
         visit.end = outcome.is_ok().then_some(latest);
         outcome
+    }
+
+    /// Makes the plan as a spare's is, which has not made the calls of earlier eras. The count goes
+    /// on rising, and headers carry only its lower half.
+    #[cold]
+    fn forget_history(&mut self, era: u64) {
+        self.calls = era << 32;
+        for peer in &mut self.peers {
+            if let Link::Remote { wire, .. } = &mut peer.link {
+                wire.forget_history();
+            }
+        }
     }
 
     /// Gives the clock that the call's messages carry.

@@ -53,6 +53,7 @@ pub(crate) struct WireLink {
     /// The longest payloads that may travel with their header.
     send_limit: usize,
     receive_limit: usize,
+    first_limit: usize,
     sending: Sending,
     receiving: Receiving,
     flexible: bool,
@@ -73,6 +74,7 @@ impl WireLink {
             incoming: Transfer::default(),
             send_limit: limit,
             receive_limit: limit,
+            first_limit: limit,
             sending: Sending::Nothing,
             receiving: Receiving::Nothing,
             flexible: false,
@@ -80,6 +82,12 @@ impl WireLink {
             peer_clock: 0,
             route: Route::Message,
         }
+    }
+
+    /// Both ends do this between the same two calls.
+    pub(crate) fn forget_history(&mut self) {
+        (self.send_limit, self.receive_limit) = (self.first_limit, self.first_limit);
+        self.peer_manner = FLEXIBLE;
     }
 
     pub(super) fn begin(&mut self, [sent, _]: &Flows<'_>) -> Result<()> {

@@ -149,6 +149,27 @@ pub(super) unsafe fn duplicate(
     }
 }
 
+/// The ranks in `comm` of the members of `group`, which it frees.
+///
+/// # Safety
+///
+/// It is this thread's turn, and both are live.
+pub(super) unsafe fn ranks_in(
+    comm: ffi::MPI_Comm,
+    mut group: ffi::MPI_Group,
+) -> Result<Vec<c_int>> {
+    // SAFETY: by this function's contract; both arrays hold `size` ranks.
+    unsafe {
+        let size = get!(MPI_Group_size(group))?;
+        let inner: Vec<c_int> = (0..size).collect();
+        let (mut outer, mut whole) = (inner.clone(), get!(MPI_Comm_group(comm))?);
+        call!(MPI_Group_translate_ranks(group, size, inner.as_ptr(), whole, outer.as_mut_ptr()))?;
+        call!(MPI_Group_free(&mut group))?;
+        call!(MPI_Group_free(&mut whole))?;
+        Ok(outer)
+    }
+}
+
 /// The largest tag that this MPI takes.
 ///
 /// # Safety

@@ -3,6 +3,7 @@
 mod calls;
 pub(crate) mod lifecycle;
 mod team;
+mod ulfm;
 
 use std::ffi::c_int;
 
@@ -57,6 +58,7 @@ struct Traffic {
     sent_less_received: i64,
     /// While winding down: this rank's balance and whether it has requests, then the job's sums.
     audit: Option<(ffi::MPI_Request, Box<[[i64; 2]; 2]>)>,
+    meeting: ulfm::Meeting,
 }
 
 struct Pending {
@@ -78,8 +80,8 @@ impl MpiTransport {
 
 impl Traffic {
     fn new(comm: ffi::MPI_Comm) -> Self {
-        let (pending, free_places) = Default::default();
-        Self { comm, pending, free_places, sent_less_received: 0, audit: None }
+        let (pending, free_places, meeting) = Default::default();
+        Self { comm, pending, free_places, sent_less_received: 0, audit: None, meeting }
     }
 
     fn track(&mut self, request: ffi::MPI_Request, is_receive: bool) -> Request {
@@ -265,6 +267,16 @@ unsafe impl Transport for MpiTransport {
 
     fn wind_down(&self) -> Result<bool> {
         self.in_turn(Traffic::wind_down)
+    }
+
+    fn lost(&self) -> Result<Vec<usize>> {
+        // SAFETY: it is our turn, and the communicator is live.
+        self.in_turn(|traffic| unsafe { ulfm::lost(traffic.comm) })
+    }
+
+    fn meet(&self) -> Result<bool> {
+        // SAFETY: as in `lost`.
+        self.in_turn(|traffic| unsafe { traffic.meeting.attend(traffic.comm) })
     }
 
     fn abort(&self) -> ! {

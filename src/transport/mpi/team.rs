@@ -131,26 +131,6 @@ impl MpiTeam {
         self.contribution.extend_from_slice(unsafe { &*data });
         self.contribution.as_ptr().cast()
     }
-
-    /// The ranks in this team of the members of `part`.
-    ///
-    /// # Safety
-    ///
-    /// It is this thread's turn, and `part` is a live part of this team.
-    unsafe fn members_of(&self, part: ffi::MPI_Comm) -> Result<Vec<c_int>> {
-        // SAFETY: by this function's contract; both arrays hold `size` ranks.
-        unsafe {
-            let size = get!(MPI_Comm_size(part))?;
-            let inner: Vec<c_int> = (0..size).collect();
-            let mut outer = inner.clone();
-            let (mut from, mut to) =
-                (get!(MPI_Comm_group(part))?, get!(MPI_Comm_group(self.comm))?);
-            call!(MPI_Group_translate_ranks(from, size, inner.as_ptr(), to, outer.as_mut_ptr()))?;
-            call!(MPI_Group_free(&mut from))?;
-            call!(MPI_Group_free(&mut to))?;
-            Ok(outer)
-        }
-    }
 }
 
 // SAFETY: MPI touches a collective's buffers only within their counts, until it completes.
@@ -246,7 +226,7 @@ unsafe impl Team for MpiTeam {
                     get!(MPI_Comm_split_type(self.comm, shared, 0, info))
                 }
             }?;
-            (comm, self.members_of(comm)?)
+            (comm, calls::ranks_in(self.comm, get!(MPI_Comm_group(comm))?)?)
         };
         let job_rank = |member: c_int| match &self.job_ranks {
             Some(job_ranks) => job_ranks[member as usize],

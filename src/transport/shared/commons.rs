@@ -11,7 +11,7 @@ use memmap2::MmapRaw;
 use super::linux;
 
 /// What the ranks need to open it, while its maker holds the file.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct CommonsId {
     process: u32,
@@ -33,6 +33,17 @@ impl Commons {
 
     pub(crate) fn open(id: CommonsId) -> io::Result<Self> {
         MmapRaw::map_raw(&linux::open(id.process, id.descriptor, id.nonce)?).map(Self)
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len())
+    }
+
+    /// Maps all pages now, which costs less than a fault for each.
+    pub(crate) fn touch(&self) {
+        // Only a hint: older kernels lack it.
+        #[cfg(target_os = "linux")]
+        let _ = self.0.advise(memmap2::Advice::PopulateWrite);
     }
 
     /// The address of `len` bytes.

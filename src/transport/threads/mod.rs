@@ -2,7 +2,7 @@
 
 mod team;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -28,8 +28,9 @@ pub fn thread_job(ranks: usize) -> Result<Vec<Ends>> {
         "`ranks` is {ranks}; threads can run 1 to {MAX_RANKS} ranks"
     );
     let mailboxes: Arc<[Mutex<Mailbox>]> = (0..ranks).map(|_| Mutex::default()).collect();
+    let roll = Arc::<Mutex<Roll>>::default();
     let ends = team::whole_job(ranks).enumerate().map(|(rank, team)| {
-        let transport = ThreadTransport { rank, mailboxes: mailboxes.clone() };
+        let transport = ThreadTransport { rank, mailboxes: mailboxes.clone(), roll: roll.clone() };
         (Box::new(transport) as _, Box::new(team) as _)
     });
     Ok(ends.collect())
@@ -38,6 +39,14 @@ pub fn thread_job(ranks: usize) -> Result<Vec<Ends>> {
 struct ThreadTransport {
     rank: usize,
     mailboxes: Arc<[Mutex<Mailbox>]>,
+    roll: Arc<Mutex<Roll>>,
+}
+
+/// The ranks that have been killed, and those that have reached the end one way or the other.
+#[derive(Default)]
+struct Roll {
+    lost: Vec<usize>,
+    ended: HashSet<usize>,
 }
 
 #[derive(Default)]
@@ -148,5 +157,22 @@ unsafe impl Transport for ThreadTransport {
 
     fn cancel(&self, request: Request) {
         self.mailboxes[self.rank].lock().posted.retain(|receive| receive.request != request);
+    }
+
+    fn lost(&self) -> Result<Vec<usize>> {
+        Ok(self.roll.lock().lost.clone())
+    }
+
+    fn meet(&self) -> Result<bool> {
+        let mut roll = self.roll.lock();
+        roll.ended.insert(self.rank);
+        Ok(roll.ended.len() == self.size())
+    }
+
+    fn die(&self) {
+        let mut roll = self.roll.lock();
+        if roll.ended.insert(self.rank) {
+            roll.lost.push(self.rank);
+        }
     }
 }
