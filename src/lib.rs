@@ -94,4 +94,7 @@ mod manual {
         running: "../docs/running.md",
         stencils: "../docs/stencils.md",
     }
+
+    #[cfg(feature = "cuda")]
+    pages! { gpu: "../docs/gpu.md", }
 }

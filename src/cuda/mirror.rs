@@ -18,16 +18,23 @@ struct Copies {
 }
 
 impl Mirror {
-    /// Makes the table hold `contents` for the stream's later work, and gives its address. The
-    /// caller has ordered the stream after all earlier uses.
-    pub(crate) fn update(&mut self, gpu: &Gpu, contents: &[u8]) -> Result<u64> {
-        if self.copies.last().is_none_or(|last| last.on_gpu.bytes < contents.len()) {
-            let (context, bytes) = (gpu.context, contents.len().next_power_of_two());
+    /// Makes room for so many bytes.
+    #[inline]
+    pub(crate) fn reserve(&mut self, gpu: &Gpu, bytes: usize) -> Result<()> {
+        if self.copies.last().map_or(0, |last| last.on_gpu.bytes) < bytes {
+            let (context, bytes) = (gpu.context, bytes.next_power_of_two());
             let (on_host, on_gpu) =
                 (Pinned::zeroed(context, bytes)?, Allocation::new(context, bytes)?);
             self.copies.push(Copies { on_host, on_gpu, uploaded: Event::new(context, false)? });
             self.len = 0;
         }
+        Ok(())
+    }
+
+    /// Makes the table hold `contents` for the stream's later work, and gives its address. The
+    /// caller has ordered the stream after all earlier uses.
+    pub(crate) fn update(&mut self, gpu: &Gpu, contents: &[u8]) -> Result<u64> {
+        self.reserve(gpu, contents.len().max(1))?;
         let Copies { on_host, on_gpu, uploaded } = self.copies.last().expect("there is one now");
         // SAFETY: the host's copy has room. It is written only once its last upload has read it.
         unsafe {

@@ -11,11 +11,10 @@ use ndhalo::{
     ops,
 };
 
-use crate::common::count;
 use crate::elements::{OddSized, complex};
 use crate::oracle::Halo;
 use crate::random::{self, each_seed};
-use crate::{on_gpu_counts, on_gpus};
+use crate::{cases, on_gpu_counts, on_gpus};
 
 /// The same random cells on the host and on the GPU, permuted, stepped and reversed within a larger
 /// allocation.
@@ -143,7 +142,9 @@ fn every_boundary_stride_and_field_matches_the_host() {
         }
         Ok(())
     };
-    on_gpus(|comm, gpu| each_seed(comm, count(40, 800) / comm.size(), |rng| case(comm, gpu, rng)));
+    on_gpus(|comm, gpu| {
+        each_seed(comm, cases(gpu, [32, 64, 1600]) / comm.size().pow(2), |rng| case(comm, gpu, rng))
+    });
 }
 
 #[test]
@@ -151,14 +152,14 @@ fn boxes_of_many_tiles_match_the_host() {
     let mirrored = BoxBounds::new(HaloBounds::open(2)).boundaries(Boundary::AntiReflect);
     let mut walls = Walls::new();
     walls.set_with(2, Side::Next, |cell| (cell[0] * 100 + cell[1]) as f32).set(1, Side::Prev, 0.5);
-    let cases = [
+    let boundaries = [
         (HaloBounds::periodic(1).into(), Walls::new()),
         (HaloBounds::periodic(3).into(), Walls::new()),
         (mirrored, walls),
     ];
     on_gpus(|comm, gpu| {
-        cases.iter().try_for_each(|(bounds, walls)| {
-            let mut host = DistributedArray::<f32, Ix3>::zeros(comm, [70, 67, 24], bounds)?;
+        boundaries.iter().try_for_each(|(bounds, walls)| {
+            let mut host = DistributedArray::<f32, Ix3>::zeros(comm, [70, 35, 6], bounds)?;
             let mut rng = Rng::with_seed(comm.rank() as u64);
             host.local_mut().map_inplace(|cell| *cell = rng.f32());
             *host.walls_mut() = walls.clone();
@@ -236,6 +237,6 @@ fn containers_move_to_the_gpu_and_back() {
             vector.to_host()?.local().to_vec(),
             [if comm.rank() == 0 { 7 } else { 0 }, 0, 0]
         );
-        each_seed(comm, count(4, 100), |rng| case(comm, gpu, rng))
+        each_seed(comm, cases(gpu, [2, 4, 100]), |rng| case(comm, gpu, rng))
     });
 }

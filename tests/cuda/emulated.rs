@@ -79,6 +79,22 @@ fn another_gpus_array_and_a_call_without_memory_are_refused() {
 }
 
 #[test]
+fn a_call_without_memory_for_its_walls_can_be_made_again() {
+    on_gpu_counts(&[1], |comm, gpu| {
+        let bounds = BoxBounds::new(HaloBounds::open(1)).boundaries(Boundary::Constant);
+        let mut u = DeviceArray::<u64, _>::zeros(comm, gpu, [1, 1000], bounds)?;
+        u.exchange()?;
+        u.walls_mut().set_with(0, Side::Prev, |cell| cell[1] as u64);
+        let plenty = ask(c"emulated_largest_allocation", 4096);
+        assert_error(u.exchange(), ErrorKind::System, &["memory", "bytes"]);
+        ask(c"emulated_largest_allocation", plenty);
+        u.exchange()?;
+        assert_eq!(u.to_host()?.local()[[0, 1000]], 999);
+        Ok(())
+    });
+}
+
+#[test]
 fn dropped_plans_free_all_their_memory() {
     let check = |ranks| {
         let job = |comm: &ndhalo::Communicator| {

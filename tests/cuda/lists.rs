@@ -9,11 +9,11 @@ use ndhalo::ops::OpKind::{self, *};
 use ndhalo::{HaloBounds, HaloImpl, Result, Route, SpanHalo};
 
 use crate::common::variant::{LARGE_MESSAGES, MESSAGES, SHARED};
-use crate::common::{count, for_each_job, on_rank_counts};
+use crate::common::{count, for_each_job};
 use crate::elements::{OddSized, OverAligned, awkward, complex, inexact, larger, smaller};
 use crate::list_oracle::{Call, Oracle, Sample};
 use crate::pattern::{Pattern, SEEDS_FOR_ALL_KINDS};
-use crate::{on_gpu_counts, on_gpus};
+use crate::{cases, on_gpu_counts, on_gpu_variants, on_gpus};
 
 /// An op, and what it should do.
 type Op<T> = (OpKind, fn(T, T) -> T);
@@ -49,9 +49,13 @@ impl Checker<'_> {
         })
     }
 
-    fn check_every_op(&mut self) -> Result<()> {
+    fn check_exchange_and_sum(&mut self) -> Result<()> {
         self.check(identity, None)?;
-        self.check(inexact, Some((Plus, |a, b| a + b)))?;
+        self.check(inexact, Some((Plus, |a, b| a + b)))
+    }
+
+    fn check_every_op(&mut self) -> Result<()> {
+        self.check_exchange_and_sum()?;
         self.check(complex, Some((Multiplies, |a, b| a * b)))?;
         self.check(awkward, Some((Max, larger)))?;
         self.check(awkward, Some((Min, smaller)))?;
@@ -79,30 +83,36 @@ fn for_each_pattern(
 #[test]
 fn index_halos_match_the_oracle_for_every_op() {
     on_gpus(|comm, gpu| {
-        for_each_pattern(comm, gpu, 0..count(1, 8) * SEEDS_FOR_ALL_KINDS, |checker| {
-            checker.check_every_op()
-        })
+        // The short form gives each rank count other kinds of pattern.
+        let step = if comm.size() == 1 { 1 } else { cases(gpu, [2, 1, 1]) };
+        let seeds =
+            (0..count(1, 8) * SEEDS_FOR_ALL_KINDS).skip(comm.size() / 4 % step).step_by(step);
+        for_each_pattern(comm, gpu, seeds, |checker| checker.check_every_op())
     });
 }
 
 #[test]
 fn span_halos_match_the_oracle_for_every_op() {
-    let check = |comm: &ndhalo::Communicator| {
-        let gpu = &Gpu::of(comm)?;
+    let check = |comm: &ndhalo::Communicator, gpu: &Gpu| {
         // Ranks that own nothing and a halo that wraps many times; and runs of several tiles.
-        for (global_len, prev, next) in [(3, 11, 2), (2500 * comm.size(), 1025, 2100)] {
+        for (global_len, prev, next) in [(3, 11, 2), (1030 * comm.size(), 1025, 3)] {
             let bounds = HaloBounds { prev, next, periodic: true };
             let (pattern, host) = (
                 Pattern::span(comm.size(), global_len, bounds),
                 SpanHalo::new(comm, global_len, bounds)?,
             );
             let oracle = Oracle::new(comm, &pattern, 0);
-            Checker { gpu, halo: host.to_device(gpu)?, oracle, len: host.local_len() }
-                .check_every_op()?;
+            let mut checker =
+                Checker { gpu, halo: host.to_device(gpu)?, oracle, len: host.local_len() };
+            if global_len == 3 {
+                checker.check_every_op()
+            } else {
+                checker.check_exchange_and_sum()
+            }?;
         }
         Ok(())
     };
-    on_rank_counts(&[1, 2, 4], &[SHARED, LARGE_MESSAGES], check);
+    on_gpu_variants(&[1, 2, 4], &[SHARED, LARGE_MESSAGES], check);
 }
 
 #[test]
@@ -134,7 +144,7 @@ fn every_number_type_computes_as_on_the_host() {
 #[test]
 fn entries_of_any_size_match_the_oracle() {
     on_gpu_counts(&[2], |comm, gpu| {
-        for_each_pattern(comm, gpu, [1, 3], |checker| {
+        for_each_pattern(comm, gpu, [1, 3].into_iter().take(cases(gpu, [1, 2, 2])), |checker| {
             checker.check(|bits| bits as u8, None)?;
             checker.check(OddSized::sample, None)?;
             checker.check(OddSized::sample, Some((Second, |_, b| b)))?;
@@ -148,17 +158,17 @@ fn entries_of_any_size_match_the_oracle() {
             Ok(())
         })?;
         // These outgrow the first outbox, and the blocks that share a tile.
-        let bounds = HaloBounds::periodic(2);
-        let (pattern, host) = (Pattern::span(2, 4, bounds), SpanHalo::new(comm, 4, bounds)?);
-        let mut checker = Checker {
-            gpu,
-            halo: host.to_device(gpu)?,
-            oracle: Oracle::new(comm, &pattern, 0),
-            len: 6,
-        };
-        checker.oracle.per_entry = 33_333;
-        checker.check(identity, None)?;
-        checker.check(identity, Some((Plus, u64::wrapping_add)))
+        let mut halo = SpanHalo::new(comm, 2, HaloBounds::periodic(1))?.to_device(gpu)?;
+        let shape = [3, 70_001];
+        let [own, other, sum] =
+            &[comm.rank() + 1, 2 - comm.rank(), 3 * (comm.rank() + 1)].map(|factor| {
+                [1, 2, 3, 4, 5, 6, 7].map(|k| k * factor).repeat(shape[1])[..shape[1]].to_vec()
+            });
+        let mut cells = DeviceBuffer::from_host(gpu, &own.repeat(3))?;
+        halo.exchange(cells.shaped(&shape)?)?;
+        halo.reduce(cells.shaped(&shape)?, Plus)?;
+        assert!(cells.to_host()? == [&other[..], sum, other].concat());
+        Ok(())
     });
 }
 

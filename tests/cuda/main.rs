@@ -33,7 +33,7 @@ mod streams;
 use ndhalo::cuda::Gpu;
 use ndhalo::{Communicator, Result};
 
-use crate::common::variant::ROUTES;
+use crate::common::variant::{ROUTES, Variant};
 
 /// Runs `body` on 1, 2 and 4 ranks of each transport: with shared memory, which opens the direct
 /// routes, and without it.
@@ -42,5 +42,28 @@ fn on_gpus(body: impl Fn(&Communicator, &Gpu) -> Result<()> + Sync) {
 }
 
 fn on_gpu_counts(counts: &[usize], body: impl Fn(&Communicator, &Gpu) -> Result<()> + Sync) {
-    common::on_rank_counts(counts, ROUTES, |comm| body(comm, &Gpu::of(comm)?));
+    on_gpu_variants(counts, ROUTES, body);
+}
+
+fn on_gpu_variants(
+    counts: &[usize],
+    variants: &[Variant],
+    body: impl Fn(&Communicator, &Gpu) -> Result<()> + Sync,
+) {
+    let body = |comm: &Communicator| body(comm, &Gpu::of(comm)?);
+    // A single rank uses neither transport nor route, so once is enough.
+    let several = counts.strip_prefix(&[1]).unwrap_or(counts);
+    if several != counts && !common::launch::is_replaying() {
+        ndhalo::run(1, body).unwrap();
+    }
+    common::on_rank_counts(several, variants, body);
+}
+
+fn is_emulated(gpu: &Gpu) -> bool {
+    gpu.name() == "an emulator"
+}
+
+/// How many cases to try. The emulator is slow, and only hardware has races to find.
+fn cases(gpu: &Gpu, [emulated, on_hardware, full]: [usize; 3]) -> usize {
+    common::count(if is_emulated(gpu) { emulated } else { on_hardware }, full)
 }

@@ -6,8 +6,7 @@ use fastrand::Rng;
 use ndhalo::cuda::{DeviceBuffer, DeviceView, Gpu, Kernel, driver};
 use ndhalo::{Communicator, HaloBounds, Result, Route, SpanHalo, ops};
 
-use crate::common::count;
-use crate::{on_gpu_counts, on_gpus};
+use crate::{cases, is_emulated, on_gpu_counts, on_gpus};
 
 pub const KERNELS: &str = include_str!("kernels.cu");
 
@@ -94,7 +93,7 @@ fn many_queued_steps_keep_their_order_with_no_wait_between() {
         ] {
             let mut stepper = Stepper::new(comm, gpu, bounds)?;
             let mut halo = stepper.host.to_device(gpu)?;
-            for step in 0..count(40, 1000) {
+            for step in 0..cases(gpu, [8, 40, 1000]) {
                 stepper.advance(gpu)?;
                 if rng.bool() {
                     halo.exchange(&mut stepper.buffer)?;
@@ -127,7 +126,7 @@ fn one_plan_serves_arrays_on_different_streams() {
         let [a, b, c] =
             &mut [gpu, other, default].map(|gpu| Stepper::new(comm, gpu, bounds).unwrap());
         let mut halo = a.host.to_device(gpu)?;
-        for step in 0..12 {
+        for step in 0..cases(gpu, [3, 12, 12]) {
             for (stepper, gpu) in [(&mut *a, gpu), (b, other), (c, default)] {
                 stepper.advance(gpu)?;
                 stepper.host.exchange(&mut stepper.values)?;
@@ -154,7 +153,7 @@ fn a_call_waits_for_no_other_stream_and_on_direct_routes_not_for_its_own() {
         let is_direct = |route| {
             route == Route::Local
                 || route == Route::DeviceCopy
-                || (route == Route::DeviceIpc && gpu.name() != "an emulator")
+                || (route == Route::DeviceIpc && !is_emulated(gpu))
         };
         let is_direct = halo.neighbours().filter_map(|neighbour| neighbour.route).all(is_direct);
         let mut step = |stepper: &mut Stepper| {

@@ -1,6 +1,8 @@
 """CuPy and PyTorch on a real GPU: no copies, and their streams' order."""
 
 import gc
+import re
+import runpy
 
 import cupy
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 import torch
 
 import ndhalo
-from support import on_ranks, random_values, refused
+from support import ROOT, on_ranks, random_values, refused
 
 SHAPE = (8, 6, 5)
 
@@ -133,11 +135,10 @@ def test_unusual_tensors(comm):
     use_own_gpu(comm)
     host = ndhalo.SpanHalo(comm, 2 * comm.size, boundary="periodic")
     device, tensor = host.to_device(), torch.full((4,), comm.rank, dtype=torch.bfloat16).cuda()
-    managed = cupy.ndarray(4, "f8", cupy.cuda.malloc_managed(32))
-    managed[...] = comm.rank
-    device.exchange(tensor, managed)
+    array = cupy.full(4, comm.rank)
+    device.exchange(tensor, array)
     expected = [(comm.rank + step) % comm.size for step in (-1, 0, 0, 1)]
-    assert tensor.tolist() == managed.tolist() == expected
+    assert tensor.tolist() == array.tolist() == expected
     with refused("arithmetic"):
         device.reduce(torch.zeros(4, device="cuda").to(torch.float8_e5m2))
     with refused("does not lend it"):
@@ -145,6 +146,13 @@ def test_unusual_tensors(comm):
     for on_host in torch.zeros(4), torch.zeros(4).pin_memory():
         with refused("host memory"):
             device.exchange(on_host)
-    for on_gpu in tensor, managed:
+    for on_gpu in tensor, array:
         with refused("GPU memory"):
             host.exchange(on_gpu)
+
+
+def test_the_manuals_example(capsys, tmp_path):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/gpu.md").read_text(), re.DOTALL)
+    (tmp_path / "example.py").write_text(code)
+    runpy.run_path(str(tmp_path / "example.py"))
+    assert set(re.findall(r"\d\.\d", capsys.readouterr().out)) == {"1.0"}

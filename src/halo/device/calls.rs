@@ -85,19 +85,32 @@ impl DeviceHalo {
                 field.walls = walls::append(layout, view, &mut self.wall_table)?;
             }
         }
+        self.wall_mirror.reserve(&self.gpu, self.wall_table.len())?;
         if phase == Phase::Finalize {
-            Ok(())
-        } else {
-            self.traffic.reserve(&self.fields, direction, carries)
+            return Ok(());
         }
+        if self.has_messages(carries) {
+            let bytes = self.fields.len() * self.outline.ranks.len() * size_of::<u64>();
+            for packs in [true, false] {
+                for mirror in
+                    &mut self.address_mirrors[Stage { direction, packs, carries }.number()]
+                {
+                    mirror.reserve(&self.gpu, bytes)?;
+                }
+            }
+        }
+        self.traffic.reserve(&self.fields, direction, carries)
+    }
+
+    fn has_messages(&self, carries: bool) -> bool {
+        !(carries && self.outline.ranks.iter().all(|&rank| rank == self.outline.rank))
     }
 
     fn run(&mut self, views: &[DeviceView<'_>], call: Call, carries: bool) -> Result<()> {
         let (gpu, Call { direction, phase, .. }) = (views[0].gpu, call);
         let observed = self.engine().runtime.observers().map(|_| self.engine().runtime.clone());
         let _visit = observed.as_ref().and_then(|runtime| runtime.visit());
-        let has_messages =
-            !(carries && self.outline.ranks.iter().all(|&rank| rank == self.outline.rank));
+        let has_messages = self.has_messages(carries);
         // The last call, which may have been on another stream, used the same buffers and tables.
         let reuses_memory = has_messages || !self.wall_table.is_empty();
         if reuses_memory {
