@@ -226,15 +226,18 @@ pub const CASES: &[Case] = &[
         },
         |comm, values| comm.all_to_all_varying(values, &[values.len() / 2; 2])
     ),
+];
+
+pub const BESIDE_BLOCKING: &[Case] = &[
     Case {
-        name: "all_reduce beside blocking MPI_Allreduce",
+        name: "One sum",
         lens: &[1],
         calls: 1,
         theirs: |len| Plain::new(len).step(blocking_sum),
         ours: |comm, _| Ok(Box::new(|| comm.all_reduce(black_box(1.0), Plus).map(drop))),
     },
     Case {
-        name: "a batch of eight sums beside eight MPI_Allreduce",
+        name: "Eight sums, in a batch",
         lens: &[SUMS],
         calls: 1,
         theirs: |_| Plain::new(1).step(|p| (0..SUMS).for_each(|_| blocking_sum(p))),

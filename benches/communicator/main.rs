@@ -1,14 +1,12 @@
 //! Each call of the communicator beside the MPI call beneath it, on two ranks. Prints Markdown.
-//!
-//! ```sh
-//! cargo bench --features mpi --bench communicator --config "target.'cfg(all())'.runner='mpirun -n 2'"
-//! ```
+//! `scripts/headline-communicator` builds and launches it.
 //!
 //! An argument keeps only the calls whose names contain it.
 
 mod collectives;
 mod messages;
 mod plain;
+mod report;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::time::Instant;
@@ -17,8 +15,10 @@ use ndhalo::mpi::traits::AsRaw;
 use ndhalo::mpi::{self, Threading};
 use ndhalo::{Communicator, Error, Result, Settings, ops};
 
-const ROUNDS: usize = 9;
-const ROUND_SECONDS: f64 = 2e-3;
+use crate::report::Row;
+
+const ROUNDS: usize = 21;
+const ROUND_SECONDS: f64 = 1e-3;
 
 /// In values of eight bytes.
 const LENS: [usize; 5] = [1, 100, 1_000, 10_000, 150_000];
@@ -73,21 +73,22 @@ fn main() -> Result<()> {
         return Err(Error::other("run this under `mpirun -n 2`"));
     }
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let say = |line: String| (comm.rank() == 0).then(|| println!("{line}"));
-    say("| Call | Bytes | MPI | ndhalo over MPI | Difference | ndhalo by default |".into());
-    say("|---|--:|--:|--:|--:|--:|".into());
-    let cases = messages::CASES.iter().chain(collectives::CASES);
-    for case in cases.filter(|case| filter.as_ref().is_none_or(|filter| case.name.contains(filter)))
-    {
-        for &len in case.lens {
-            let steps = [(case.theirs)(len), (case.ours)(&by_mpi, len)?, (case.ours)(&comm, len)?];
-            let [theirs, ours, default] =
-                race(&comm, steps)?.map(|time| time * 1e6 / case.calls as f64);
-            let (name, bytes, more) = (case.name, len * size_of::<f64>(), ours - theirs);
-            say(format!(
-                "| {name} | {bytes} | {theirs:.2} | {ours:.2} | {more:+.2} | {default:.2} |"
-            ));
-        }
+    let is_wanted = |case: &&Case| filter.as_ref().is_none_or(|filter| case.name.contains(filter));
+    let measure = |case: &'static Case| {
+        let at_len = |&len: &usize| {
+            let steps = [(case.theirs)(len), (case.ours)(&comm, len)?, (case.ours)(&by_mpi, len)?];
+            Ok(race(&comm, steps)?.map(|time| time * 1e6 / case.calls as f64))
+        };
+        Ok(Row { name: case.name, times: case.lens.iter().map(at_len).collect::<Result<_>>()? })
+    };
+    let calls = messages::CASES.iter().chain(collectives::CASES).filter(is_wanted);
+    let calls = calls.map(measure).collect::<Result<Vec<_>>>()?;
+    let sums = collectives::BESIDE_BLOCKING.iter().filter(is_wanted);
+    let sums = sums.map(measure).collect::<Result<Vec<_>>>()?;
+    if comm.rank() == 0 {
+        report::calls("By default", &calls, 1);
+        report::calls("Without shared memory", &calls, 2);
+        report::sums(&sums);
     }
     Ok(())
 }
