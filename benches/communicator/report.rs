@@ -34,7 +34,8 @@ pub fn calls(title: &str, rows: &[Row], column: usize) {
     }
     let all = rows.iter().flat_map(|row| &row.times).collect_vec();
     let met = all.iter().filter(|times| !misses_target(times[0], times[column])).count();
-    let mean = all.iter().map(|times| (times[0] / times[column]).ln()).sum::<f64>() / all.len() as f64;
+    let mean =
+        all.iter().map(|times| (times[0] / times[column]).ln()).sum::<f64>() / all.len() as f64;
     println!(
         "\n{met} of {} are within 10% or 0.2 µs. The geometric mean is {:.2}x MPI's speed.\n",
         all.len(),

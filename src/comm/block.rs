@@ -310,6 +310,28 @@ impl<'a> Block<'a> {
         Ok(())
     }
 
+    /// Writes `piece` at `start` of so many `bytes` of new values, which are there after the last.
+    ///
+    /// # Safety
+    ///
+    /// Earlier calls with the same `bytes` have written all before `start`, and nothing else has
+    /// changed the block since.
+    pub(super) unsafe fn fill_piece(
+        &mut self,
+        bytes: usize,
+        start: usize,
+        piece: &[u8],
+    ) -> Result<()> {
+        let (room, end) = (self.room(bytes)?, start + piece.len());
+        assert!(end <= bytes, "the pieces add up to their message");
+        // SAFETY: the piece is within the room, which only the first call can have replaced.
+        unsafe {
+            room.cast::<u8>().add(start).copy_from(piece.as_ptr(), piece.len());
+            self.set_filled(if end == bytes { bytes } else { 0 });
+        }
+        Ok(())
+    }
+
     /// Replaces the values by a message's, without a copy if we can own its memory.
     pub(super) fn adopt(&mut self, mut message: Block<'static>) -> Result<()> {
         if !(self.grows() && message.grows() && self.element.align == message.element.align) {

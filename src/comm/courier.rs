@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytemuck::Zeroable;
 
-use super::letter::{Heading, LETTER_TAG, Letter, Postscript};
+use super::letter::{Heading, LETTER_TAG, Label, Letter, Postscript};
 use super::parcel::Parcel;
 use super::post::Ticket;
 use super::{Block, Element, Transfer};
@@ -12,21 +12,56 @@ use crate::Result;
 use crate::transport::Transport;
 use crate::transport::shared::Pigeonholes;
 
-/// The longest contents that travel within a letter. By the transport, a whole letter stays within
-/// Open MPI's eager limit.
-const INLINE_NEAR: usize = 16 << 10;
-const INLINE_FAR: usize = 3968;
+/// The longest contents that travel within a letter. Copying more costs as much as a second message.
+pub(super) const INLINE: usize = 16 << 10;
 
-const WRAPPING: usize = size_of::<Heading>() + size_of::<Postscript>();
-const _: () = assert!(INLINE_NEAR + WRAPPING <= Pigeonholes::LONGEST);
+/// A notice stays within Open MPI's eager limit, so that it arrives even if its sender stops.
+const LONGEST_NOTICE: usize = 3968;
+
+/// The reader copies one piece while the writer copies the next.
+const PIECE: usize = 8 << 10;
+
+/// Longer contents have left the caches, and the transport's single copy does as well.
+const LONGEST_IN_PIECES: usize = 4 << 20;
+
+const LONGEST_LETTER: usize = size_of::<Heading>() + INLINE + size_of::<Postscript>();
+const _: () = assert!(LONGEST_LETTER <= Pigeonholes::LONGEST);
 
 #[derive(Default)]
 pub(super) struct Courier {
     /// Has a receive from any rank on offer, for the transport's next letter.
     inbox: Transfer,
     near: Option<Near>,
-    /// For each pigeonhole that is full, the letters that wait, with their sends.
-    backlog: BTreeMap<usize, VecDeque<(Block<'static>, Option<Ticket>)>>,
+    /// For each pigeonhole that is full, what waits for it, with its send.
+    backlog: BTreeMap<usize, VecDeque<(Queued, Option<Ticket>)>>,
+}
+
+enum Queued {
+    Letter(Block<'static>),
+    /// With the heading of each, and the bytes that have gone.
+    Pieces(Heading, Block<'static>, usize),
+}
+
+impl Queued {
+    /// Writes what there is room for, and tells whether that was all.
+    fn write(&mut self, holes: &Pigeonholes, hole: usize) -> bool {
+        match self {
+            Self::Letter(letter) => holes.write(hole, &[letter.bytes()]),
+            Self::Pieces(heading, contents, sent) => {
+                *sent += write_pieces(holes, hole, *heading, &contents.bytes()[*sent..]);
+                *sent == contents.bytes().len()
+            }
+        }
+    }
+}
+
+/// Gives the bytes for which there was room.
+fn write_pieces(holes: &Pigeonholes, hole: usize, heading: Heading, contents: &[u8]) -> usize {
+    let is_written = |piece: &&[u8]| {
+        let heading = Heading { inline: piece.len() as u16, ..heading };
+        holes.write(hole, &[bytemuck::bytes_of(&heading), piece])
+    };
+    contents.chunks(PIECE).take_while(is_written).map(<[u8]>::len).sum()
 }
 
 struct Near {
@@ -56,9 +91,9 @@ impl Courier {
         Some((holes, ranks.as_ref().map_or(Some(rank), |ranks| ranks.binary_search(&rank).ok())?))
     }
 
-    #[inline]
-    pub(super) fn longest_inline(&self, to: usize) -> usize {
-        if self.hole_of(to).is_some() { INLINE_NEAR } else { INLINE_FAR }
+    /// Whether so many `bytes` can follow a letter in pieces.
+    pub(super) fn takes_pieces(&self, to: usize, bytes: usize) -> bool {
+        bytes <= LONGEST_IN_PIECES && self.hole_of(to).is_some()
     }
 
     /// Sends a letter whose contents are not too long for it. It never waits.
@@ -82,14 +117,49 @@ impl Courier {
         let mut letter = Block::empty(Element::ANY);
         letter.fill_from(&parts)?;
         if let Some((_, hole)) = hole {
-            self.backlog.entry(hole).or_default().push_back((letter, ticket));
+            self.backlog.entry(hole).or_default().push_back((Queued::Letter(letter), ticket));
             return Ok(Dispatch::Queued);
         }
         let mut parcel = Parcel::new(letter);
         parcel.send(transport, to, LETTER_TAG).map(|()| Dispatch::InFlight(parcel))
     }
 
-    /// Sends a letter that is only a heading and as much of `contents` as fits any.
+    /// Sends the contents of the letter that `source` has just sent. With no ticket, it copies what
+    /// must wait.
+    ///
+    /// # Safety
+    ///
+    /// With a ticket, `contents` stay as they are until `flush` names it, or it is recalled.
+    pub(super) unsafe fn send_pieces(
+        &mut self,
+        source: usize,
+        (to, ticket): (usize, Option<Ticket>),
+        mut contents: &[u8],
+    ) -> Result<Dispatch> {
+        let (holes, hole) = self.hole_of(to).expect("pieces go through a pigeonhole");
+        let heading =
+            Heading { label: Label::Piece.code(), source: source as u32, ..Heading::zeroed() };
+        if !self.backlog.contains_key(&hole) {
+            contents = &contents[write_pieces(holes, hole, heading, contents)..];
+        }
+        if contents.is_empty() {
+            return Ok(Dispatch::Gone);
+        }
+        let rest = Block::viewing(Element::ANY, contents);
+        // SAFETY: by this function's contract.
+        let rest = if ticket.is_some() { unsafe { rest.unbounded() } } else { rest.to_owned()? };
+        self.backlog.entry(hole).or_default().push_back((Queued::Pieces(heading, rest, 0), ticket));
+        Ok(Dispatch::Queued)
+    }
+
+    /// Lets go of a send's memory. Its pieces then never end, so the job must have failed.
+    pub(super) fn recall(&mut self, send: Ticket) {
+        for queue in self.backlog.values_mut() {
+            queue.retain(|queued| !matches!(queued, (Queued::Pieces(..), Some(of)) if *of == send));
+        }
+    }
+
+    /// Sends a letter that is only a heading and as much of `contents` as fits a notice.
     pub(super) fn send_short(
         &mut self,
         transport: &dyn Transport,
@@ -97,7 +167,7 @@ impl Courier {
         heading: Heading,
         contents: &[u8],
     ) -> Result<Dispatch> {
-        let contents = &contents[..contents.len().min(INLINE_FAR)];
+        let contents = &contents[..contents.len().min(LONGEST_NOTICE)];
         self.send(transport, (to, None), heading, contents, Postscript::zeroed())
     }
 
@@ -106,14 +176,14 @@ impl Courier {
         !self.backlog.is_empty()
     }
 
-    /// Sends the queued letters for which there is room now, and names their sends.
-    #[cold]
+    /// Sends what there is room for now, and names the sends that have nothing left.
+    #[inline(never)]
     pub(super) fn flush(&mut self) -> Vec<Ticket> {
         let mut sent = Vec::new();
         if let Some(Near { holes, .. }) = &self.near {
             self.backlog.retain(|&hole, letters| {
                 while let Some((_, ticket)) =
-                    letters.pop_front_if(|(letter, _)| holes.write(hole, &[letter.bytes()]))
+                    letters.pop_front_if(|(queued, _)| queued.write(holes, hole))
                 {
                     sent.extend(ticket);
                 }
@@ -144,8 +214,8 @@ impl Courier {
         }
         // The receive is posted here, not when the last one ended, where it would delay a reply.
         if self.inbox.is_idle() {
-            self.inbox.reserve(INLINE_FAR + WRAPPING)?;
-            let into = self.inbox.part(0, INLINE_FAR + WRAPPING);
+            self.inbox.reserve(LONGEST_LETTER)?;
+            let into = self.inbox.part(0, LONGEST_LETTER);
             // SAFETY: the bytes are the transfer's own, and no letter by the transport is longer.
             unsafe { self.inbox.receive_from(transport, None, LETTER_TAG, into) }?;
         }

@@ -4,7 +4,7 @@
 //! | Part | When |
 //! |---|---|
 //! | [`Heading`] | Always |
-//! | The contents | If they are a few KiB at most; longer ones follow on [`BODY_TAG`] |
+//! | The contents | If they are 16 KiB at most; longer ones follow in pieces, or as a body on [`BODY_TAG`] |
 //! | [`Postscript`] | If the heading has any flag |
 
 use bytemuck::{Pod, Zeroable};
@@ -31,6 +31,8 @@ pub(crate) enum Label {
     Turn,
     /// What the sender's profile has recorded.
     Profile,
+    /// Part of the contents of the sender's last other letter.
+    Piece,
     /// For the receiver's runtime, not for a call.
     Notice(Notice),
 }
@@ -72,6 +74,7 @@ impl Label {
             Self::Lists(channel) => (5, channel),
             Self::Turn => (6, 0),
             Self::Profile => (7, 0),
+            Self::Piece => (8, 0),
         };
         Code(number << KIND_BITS | kind)
     }
@@ -122,6 +125,7 @@ pub(super) const HAS_BODY: u8 = 1;
 pub(super) const HAS_CLOCK: u8 = 2;
 pub(super) const RECEIPT_ON_ARRIVAL: u8 = 4;
 pub(super) const RECEIPT_ON_MATCH: u8 = 8;
+pub(super) const HAS_PIECES: u8 = 16;
 
 /// With a few values it shares a cache line with MPI's own header.
 #[derive(Clone, Copy, Pod, Zeroable)]

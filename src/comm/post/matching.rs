@@ -3,7 +3,7 @@
 use super::{Errand, PostOffice, Purpose, Ticket};
 use crate::comm::Block;
 use crate::comm::letter::{
-    HAS_BODY, Heading, Letter, Pattern, RECEIPT_ON_ARRIVAL, RECEIPT_ON_MATCH,
+    HAS_BODY, HAS_PIECES, Heading, Letter, Pattern, RECEIPT_ON_ARRIVAL, RECEIPT_ON_MATCH,
 };
 use crate::error::ensure;
 use crate::transport::Transport;
@@ -116,6 +116,8 @@ impl PostOffice {
     ) -> Result<()> {
         if letter.has(HAS_BODY) {
             self.bodies.announce(&letter);
+        } else if letter.has(HAS_PIECES) {
+            self.expect_pieces(&letter);
         }
         if letter.has(RECEIPT_ON_ARRIVAL) {
             self.give_receipt(transport, &letter, 0)?;
@@ -159,7 +161,9 @@ impl PostOffice {
             self.give_receipt(transport, &letter, clock)?;
         }
         let errand = &mut self.errands[ticket.place as usize];
-        if !letter.has(HAS_BODY) {
+        if letter.has(HAS_PIECES) {
+            self.claim_pieces(&letter, ticket);
+        } else if !letter.has(HAS_BODY) {
             errand.data.block.adopt(letter.inline)?;
         } else if let Some(fetched) = self.bodies.claim(transport, &letter, &mut errand.data)? {
             errand.extra = fetched;

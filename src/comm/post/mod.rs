@@ -5,17 +5,20 @@
 
 mod bodies;
 mod matching;
+mod pieces;
 mod sending;
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use self::bodies::Bodies;
 pub(super) use self::matching::check_fit;
+use self::pieces::Inflow;
 use super::Block;
 use super::courier::Courier;
-use super::letter::{LETTER_TAG, Letter, Notice, Pattern, Status};
+use super::letter::{LETTER_TAG, Label, Letter, Notice, Pattern, Status};
 use super::parcel::Parcel;
 use crate::Result;
 use crate::transport::Transport;
@@ -69,8 +72,8 @@ struct Errand {
     extra: Parcel,
     /// Whether it waits for a letter to match, or for a receipt.
     awaits: bool,
-    /// Whether a send's letter waits for room in a pigeonhole.
-    is_queued: bool,
+    /// Whether a send waits for room in a pigeonhole, or a receive for more pieces.
+    is_with_courier: bool,
     outcome: Result<Option<Status>>,
     clock: u64,
 }
@@ -97,6 +100,8 @@ pub(super) struct PostOffice {
     /// Letters that no receive has matched, in order of arrival.
     held: VecDeque<Letter<'static>>,
     bodies: Bodies,
+    /// By their source.
+    inflows: FxHashMap<usize, Inflow>,
     errands: Slab<Errand>,
     errands_begun: u32,
     /// Receives that no letter has matched, oldest first.
@@ -117,6 +122,7 @@ impl PostOffice {
             arrivals: 0,
             held: VecDeque::new(),
             bodies: Bodies::default(),
+            inflows: FxHashMap::default(),
             errands: Slab::new(),
             errands_begun: 0,
             posted: VecDeque::new(),
@@ -136,7 +142,7 @@ impl PostOffice {
             data,
             extra,
             awaits: true,
-            is_queued: false,
+            is_with_courier: false,
             outcome: Ok(None),
             clock,
         };
@@ -145,7 +151,7 @@ impl PostOffice {
 
     #[inline]
     fn errand(&mut self, ticket: Ticket) -> Option<&mut Errand> {
-        self.errands.get_mut(ticket.place as usize).filter(|errand| errand.serial == ticket.serial)
+        ticket.among(&mut self.errands)
     }
 
     /// Takes in the next letter, if one has come. A look that is not `thorough` may miss a notice.
@@ -154,7 +160,7 @@ impl PostOffice {
         self.settle(transport)?;
         if self.courier.has_backlog() {
             for ticket in self.courier.flush() {
-                self.errand(ticket).into_iter().for_each(|errand| errand.is_queued = false);
+                self.errand(ticket).into_iter().for_each(|errand| errand.is_with_courier = false);
             }
         }
         // SAFETY: whatever is kept of the letter is copied before this returns.
@@ -170,6 +176,7 @@ impl PostOffice {
             }
             Some(notice) => return Ok(Arrival::Notice(notice, letter.to_owned()?)),
             None if self.discarding => {}
+            None if letter.heading.label == Label::Piece.code() => self.take_piece(&letter)?,
             None => self.admit(transport, letter)?,
         }
         Ok(Arrival::Letter)
@@ -196,7 +203,7 @@ impl PostOffice {
         };
         if !(errand.extra.test(transport)? && errand.data.test(transport)?)
             || errand.awaits
-            || errand.is_queued
+            || errand.is_with_courier
         {
             return Ok(None);
         }
@@ -222,6 +229,7 @@ impl PostOffice {
     pub(super) fn abandon(&mut self, ticket: Ticket) -> Option<Block<'static>> {
         self.errand(ticket)?;
         self.posted.retain(|&posted| posted != ticket);
+        self.courier.recall(ticket);
         let Errand { mut data, extra, .. } = self.errands.remove(ticket.place as usize);
         let block = data.is_idle().then(|| data.block.take());
         self.loose.extend([data, extra].into_iter().filter(|parcel| !parcel.is_idle()));
@@ -261,6 +269,7 @@ impl PostOffice {
     pub(super) fn is_quiet(&mut self, transport: &dyn Transport) -> bool {
         // A transport that fails here fails the next poll too.
         !self.courier.has_backlog()
+            && (self.inflows.is_empty() || self.discarding)
             && self
                 .parcels()
                 .all(|parcel| !parcel.is_receiving() || parcel.test(transport) != Ok(false))
@@ -275,7 +284,7 @@ impl PostOffice {
     pub(super) fn pending(&self) -> impl Iterator<Item = (Purpose, usize)> {
         let errands = self.errands.iter().map(|(_, errand)| errand);
         errands
-            .filter(|errand| errand.awaits || errand.is_queued || !errand.data.is_idle())
+            .filter(|errand| errand.awaits || errand.is_with_courier || !errand.data.is_idle())
             .map(|errand| (errand.purpose, errand.data.block.raw().len()))
     }
 
@@ -287,6 +296,11 @@ impl PostOffice {
 }
 
 impl Ticket {
+    #[inline]
+    fn among(self, errands: &mut Slab<Errand>) -> Option<&mut Errand> {
+        errands.get_mut(self.place as usize).filter(|errand| errand.serial == self.serial)
+    }
+
     fn code(self) -> u64 {
         bytemuck::cast([self.place, self.serial])
     }

@@ -5,10 +5,10 @@ use bytemuck::Zeroable;
 use super::{Address, Completion, PostOffice, Purpose, Ticket};
 use crate::Result;
 use crate::comm::Block;
-use crate::comm::courier::Dispatch;
+use crate::comm::courier::{Dispatch, INLINE};
 use crate::comm::letter::{
-    BODY_TAG, HAS_BODY, HAS_CLOCK, Heading, Label, Letter, Notice, Postscript, RECEIPT_ON_ARRIVAL,
-    RECEIPT_ON_MATCH,
+    BODY_TAG, HAS_BODY, HAS_CLOCK, HAS_PIECES, Heading, Label, Letter, Notice, Postscript,
+    RECEIPT_ON_ARRIVAL, RECEIPT_ON_MATCH,
 };
 use crate::comm::parcel::Parcel;
 use crate::transport::Transport;
@@ -28,18 +28,16 @@ impl PostOffice {
             Completion::Arrived => RECEIPT_ON_ARRIVAL,
             Completion::Matched => RECEIPT_ON_MATCH,
         };
+        let is_buffered = completion == Completion::Buffered;
+        let sequel = self.sequel(address, &block, is_buffered);
         let ticket = self.enter(Purpose::Send(address), block, 0);
         let errand = &mut self.errands[ticket.place as usize];
         errand.awaits = receipt != 0;
         let (contents, element) = (errand.data.block.bytes(), errand.data.block.element());
-        let has_body =
-            contents.len() > self.courier.longest_inline(address.to) && address.to != self.rank;
         let postscript = Postscript { bytes: contents.len() as u64, ticket: ticket.code(), clock };
         let heading = Heading {
             element: element.signature as u32,
-            flags: receipt
-                | if has_body { HAS_BODY } else { 0 }
-                | if clock > 0 { HAS_CLOCK } else { 0 },
+            flags: receipt | sequel | if clock > 0 { HAS_CLOCK } else { 0 },
             align_log2: element.align().ilog2() as u8,
             ..heading(self.rank, address)
         };
@@ -50,27 +48,50 @@ impl PostOffice {
             self.admit(transport, Letter { heading, postscript, serial: self.arrivals, inline })?;
             return Ok(ticket);
         }
-        let inline = if has_body { &[] } else { contents };
-        let is_buffered = completion == Completion::Buffered;
-        let copy = (has_body && is_buffered).then(|| errand.data.block.to_owned()).transpose()?;
-        let to = (address.to, Some(ticket).filter(|_| !is_buffered));
-        match self.courier.send(transport, to, heading, inline, postscript)? {
+        let inline = if sequel == 0 { contents } else { &[] };
+        let copy = (sequel == HAS_BODY && is_buffered).then(|| errand.data.block.to_owned());
+        let (copy, waiting) = (copy.transpose()?, Some(ticket).filter(|_| !is_buffered));
+        let to = (address.to, waiting.filter(|_| sequel != HAS_PIECES));
+        let mut dispatch = self.courier.send(transport, to, heading, inline, postscript)?;
+        if sequel == HAS_PIECES {
+            // SAFETY: the errand keeps the block until it is sent, and `abandon` recalls it.
+            dispatch = unsafe { self.courier.send_pieces(self.rank, (to.0, waiting), contents) }?;
+        }
+        match dispatch {
             Dispatch::InFlight(letter) if is_buffered => self.loose.push_back(letter),
             Dispatch::InFlight(letter) => errand.extra = letter,
-            Dispatch::Queued => errand.is_queued = !is_buffered,
+            Dispatch::Queued => errand.is_with_courier = !is_buffered,
             Dispatch::Gone => {}
         }
         if let Some(copy) = copy {
             let mut body = Parcel::new(copy);
             body.send(transport, address.to, BODY_TAG)?;
             self.loose.push_back(body);
-        } else if has_body {
+        } else if sequel == HAS_BODY {
             errand.data.send(transport, address.to, BODY_TAG)?;
         }
         if is_buffered {
             self.free_oldest(transport)?;
         }
         Ok(ticket)
+    }
+
+    /// The flag for how the contents follow their letter, if they do.
+    #[inline]
+    fn sequel(
+        &self,
+        Address { to, label, .. }: Address,
+        block: &Block<'_>,
+        is_buffered: bool,
+    ) -> u8 {
+        let bytes = block.bytes().len();
+        if bytes <= INLINE || to == self.rank {
+            return 0;
+        }
+        // Pieces need the sender to stay, which one that owns its block may not. And they cost a
+        // copy if they come before their receive, as those of a collective would.
+        let suit = label.tag().is_some() && (is_buffered || !block.is_owned());
+        if suit && self.courier.takes_pieces(to, bytes) { HAS_PIECES } else { HAS_BODY }
     }
 
     /// Sends a notice, of which no more than fits a letter arrives.
