@@ -11,8 +11,10 @@ A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries tha
 
 from . import cuda, partition
 from ._errors import ArgumentError, Error
+from ._messages import Event
 from ._names import Boundary, Op
 from ._native import (
+    Batch,
     BoxHalo,
     BoxLayout,
     Communicator,
@@ -27,17 +29,23 @@ from ._native import (
     Mesh,
     MeshField,
     MeshPart,
+    Message,
     Migration,
     Neighbour,
     RaggedField,
     Redistribution,
     Region,
+    Request,
+    Requests,
     Settings,
     SharedNodes,
     SpanHalo,
+    Status,
     Stencil,
     UnstructuredHalo,
     __version__,
+    wait_all,
+    wait_any,
 )
 from ._plot import plot_owners
 from ._ragged import Ragged
@@ -45,6 +53,7 @@ from ._run import run
 
 __all__ = [
     "ArgumentError",
+    "Batch",
     "Boundary",
     "BoxHalo",
     "BoxLayout",
@@ -53,6 +62,7 @@ __all__ = [
     "DistributedArray",
     "DistributedVector",
     "Error",
+    "Event",
     "Graph",
     "Halo",
     "InFlight",
@@ -61,6 +71,7 @@ __all__ = [
     "Mesh",
     "MeshField",
     "MeshPart",
+    "Message",
     "Migration",
     "Neighbour",
     "Op",
@@ -68,9 +79,12 @@ __all__ = [
     "RaggedField",
     "Redistribution",
     "Region",
+    "Request",
+    "Requests",
     "Settings",
     "SharedNodes",
     "SpanHalo",
+    "Status",
     "Stencil",
     "UnstructuredHalo",
     "__version__",
@@ -78,4 +92,6 @@ __all__ = [
     "partition",
     "plot_owners",
     "run",
+    "wait_all",
+    "wait_any",
 ]

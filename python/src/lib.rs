@@ -32,7 +32,9 @@ mod _native {
     #[pymodule_export]
     use crate::call::{InFlight, Neighbour};
     #[pymodule_export]
-    use crate::communicator::Communicator;
+    use crate::communicator::{
+        Batch, Communicator, Message, RegionScope, Request, Requests, Status, wait_all, wait_any,
+    };
     #[pymodule_export]
     use crate::cuda::{DeviceArray, DeviceHalo, DeviceMemory, gpu_of, read_dlpack};
     #[pymodule_export]

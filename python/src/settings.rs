@@ -40,6 +40,14 @@ macro_rules! settings {
                 }
             )+
 
+            /// A copy whose ranks call `observer` with an `ndhalo.Event` whenever an operation
+            /// starts or ends. It must not call ndhalo.
+            fn observed_by(&self, observer: Py<PyAny>) -> Self {
+                let mut settings = self.0.clone();
+                settings.observe_with(std::sync::Arc::new(crate::communicator::Callback(observer)));
+                Self(settings)
+            }
+
             fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
                 let values = PyDict::new(py);
                 $(values.set_item(stringify!($name), self.$name())?;)+

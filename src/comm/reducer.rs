@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use num_complex::Complex;
 
 use super::Element;
-use crate::ops::{Op, OpKind};
+use crate::ops::{self, Op, OpKind};
 use crate::transport::Summand;
 use crate::{Error, Result, signature};
 
@@ -30,13 +30,11 @@ impl<'a> Reducer<'a> {
     #[inline]
     pub fn new<T: Pod>(op: impl Op<T> + Send + 'a) -> Self {
         let (element, kind) = (Element::of::<T>(), op.kind());
-        let combine = move |lower: &[u8], upper: &mut [u8]| {
-            let size = size_of::<T>().max(1);
-            for (lower, upper) in lower.chunks_exact(size).zip(upper.chunks_exact_mut(size)) {
-                let read = bytemuck::pod_read_unaligned;
-                let combined: T = op.combine(read(lower), read(upper));
-                upper.copy_from_slice(bytemuck::bytes_of(&combined));
-            }
+        let combine = move |lower: &[u8], upper: &mut [u8]| match Element::of::<T>().signature {
+            _ if !matches!(op.kind(), OpKind::Max | OpKind::Min) => each(&op, lower, upper),
+            it if it == signature::element::<f64>() => extremes::<f64>(op.kind(), lower, upper),
+            it if it == signature::element::<f32>() => extremes::<f32>(op.kind(), lower, upper),
+            _ => each(&op, lower, upper),
         };
         let summand = summand(element.signature);
         let is_float = matches!(summand, Some(Summand::F32 | Summand::F64));
@@ -67,6 +65,25 @@ impl<'a> Reducer<'a> {
         }
 
         Self::new(Borrowed(op))
+    }
+}
+
+#[inline(always)]
+fn each<T: Pod>(op: &impl Op<T>, lower: &[u8], upper: &mut [u8]) {
+    let size = size_of::<T>().max(1);
+    for (lower, upper) in lower.chunks_exact(size).zip(upper.chunks_exact_mut(size)) {
+        let read = bytemuck::pod_read_unaligned;
+        let combined: T = op.combine(read(lower), read(upper));
+        upper.copy_from_slice(bytemuck::bytes_of(&combined));
+    }
+}
+
+/// MPI's own would lose NaNs, and keeping them is slow without wide vectors.
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn extremes<F: Pod + PartialOrd>(kind: OpKind, lower: &[u8], upper: &mut [u8]) {
+    match kind {
+        OpKind::Max => each::<F>(&ops::Max, lower, upper),
+        _ => each::<F>(&ops::Min, lower, upper),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ndhalo::{Communicator, Error, ErrorKind, Result, ops};
+use ndhalo::{Communicator, Error, ErrorKind, Result, ops, wait_any};
 
 use crate::common::ring::Ring;
 use crate::common::variant::{ALL, ROUTES, SHARED};
@@ -27,6 +27,10 @@ const WAITS: &[(&str, Wait)] = &[
     ("gather", |rank| rank.world.gather(&[1u64], 0).map(drop)),
     ("split", |rank| rank.world.split(0, 0).map(drop)),
     ("receive", |rank| rank.world.receive::<u64>(1, 0).map(drop)),
+    ("synchronous send", |rank| rank.world.send_synchronous(&vec![1u64; 50_000], 1, 0)),
+    ("probe", |rank| rank.world.probe(1, 0).map(drop)),
+    ("request", |rank| rank.world.begin().all_gather(vec![1u64; 999])?.finish().map(drop)),
+    ("wait_any", |rank| wait_any(&mut [rank.world.begin().receive::<u8>(1, 0)?]).map(drop)),
     ("sparse_exchange", |rank| rank.world.sparse_exchange([(1, vec![1u64; 50_000])]).map(drop)),
     ("set-up", |rank| Ring::new(rank.world, 1).map(drop)),
     ("exchange", |rank| rank.ring.check_round(0)),
@@ -140,6 +144,26 @@ fn a_panic_ends_a_wait_that_has_lent_memory() {
             });
             assert_error(outcome, ErrorKind::Panicked, &["rank 1:", "no luck"]);
         }
+    });
+}
+
+/// Both ranks fail while the message is under way.
+#[test]
+fn a_failure_within_a_long_message_never_gives_a_part_of_it() {
+    for_each_job(2, ROUTES, |job| {
+        let outcome = job.run(|comm| {
+            let values = vec![comm.rank(); 100_000];
+            if comm.rank() == 0 {
+                comm.send_buffered(&values, 1, 0)?;
+                return Err(Error::other("no luck"));
+            }
+            comm.probe(0, 0)?;
+            let mut receive = comm.begin().receive_into(values, 0, 0)?;
+            comm.fail(Error::other("no luck"));
+            assert!(receive.wait().map_or(true, |values| values == [0; 100_000]));
+            comm.check()
+        });
+        assert_error(outcome, ErrorKind::Other, &["no luck"]);
     });
 }
 

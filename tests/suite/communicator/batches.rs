@@ -2,7 +2,7 @@
 
 use ndhalo::{Communicator, Result};
 
-use super::{LENS, compose, composed, neighbours, on_every_count, values_of};
+use super::{compose, composed, neighbours, on_every_count, values_of};
 
 #[test]
 fn give_what_the_single_calls_give() {
@@ -11,7 +11,7 @@ fn give_what_the_single_calls_give() {
 
 fn everything_in_one(comm: &Communicator) -> Result<()> {
     let (rank, size, (next, before)) = (comm.rank(), comm.size(), neighbours(comm));
-    for len in LENS {
+    for len in [0, 1, 128, 129, 2_049] {
         let (own, root) = (values_of(rank, len), len % size);
         let all: Vec<_> = (0..size).map(|rank| values_of(rank, len)).collect();
         // Their sizes differ, so that they lie unaligned when joined.

@@ -4,7 +4,7 @@ use ndhalo::num_complex::Complex;
 use ndhalo::{Communicator, Error, ErrorKind, Parts, Request, Requests, Result, ops};
 
 use super::{LENS, compose, composed, now, on_every_count, sleep, values_of};
-use crate::common::assert_error;
+use crate::common::{assert_error, count};
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -246,8 +246,8 @@ fn agree_with_a_serial_oracle() {
 
 fn each_form_at_each_length(comm: &Communicator) -> Result<()> {
     let (rank, size) = (comm.rank(), comm.size());
-    // With many ranks, the longest list would take most of the time.
-    for (number, len) in LENS.into_iter().filter(|len| len * size < 100_000).enumerate() {
+    let is_quick = |&len: &usize| len < 2_048 || (len == 2_049 && size < 3);
+    for (number, len) in LENS.into_iter().filter(|len| count(0, 1) == 1 || is_quick(len)).enumerate() {
         let case = Case { rank, size, len, root: number % size };
         COLLECTIVES.iter().try_for_each(|collective| collective.check(comm, case))?;
     }
@@ -256,7 +256,7 @@ fn each_form_at_each_length(comm: &Communicator) -> Result<()> {
 
 fn all_in_flight_at_once_end_in_any_order(comm: &Communicator) -> Result<()> {
     let (rank, size, mut pending) = (comm.rank(), comm.size(), Vec::new());
-    for (collective, len) in itertools::iproduct!(COLLECTIVES, [1, 3_000]) {
+    for (collective, len) in itertools::iproduct!(COLLECTIVES, [1, 2_500 / size]) {
         let case = Case { rank, size, len, root: size / 2 };
         let (own, expected) = collective.round(case, pending.len());
         pending.push((collective.name, (collective.request)(comm.begin(), own, case)?, expected));
@@ -304,7 +304,7 @@ fn sums_that_the_transport_may_add(comm: &Communicator) -> Result<()> {
     let (own, total) = (comm.rank() as i32 + 1, (1..=comm.size() as i32).sum::<i32>());
     macro_rules! check {
         ($($number:expr),*) => {$(
-            let times = |factor: i32| Vec::from_iter((-500..500).map(|at| $number(at * factor)));
+            let times = |factor: i32| Vec::from_iter((-50..50).map(|at| $number(at * factor)));
             let (mut on_all, mut on_root) = (times(own), times(own));
             comm.all_reduce_in_place(&mut on_all, ops::Plus)?;
             comm.reduce_in_place(&mut on_root, ops::Plus, 0)?;

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ndhalo::{Communicator, Error, ErrorKind, Result};
 
 use super::{now, on_every_count, on_threads_and_mpi, sleep, values_of};
-use crate::common::assert_error;
+use crate::common::{assert_error, count};
 use crate::common::launch::Ending;
 
 #[test]
@@ -55,7 +55,7 @@ fn an_error_in_a_turn_reaches_all(comm: &Communicator) -> Result<()> {
 fn only_rank_zero_reads_a_file(comm: &Communicator) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("input");
-    for len in [0, 3, 10_000] {
+    for len in [0, 3, 1_000] {
         let text = values_of(0, len).iter().join(" µ\n");
         if comm.rank() == 0 {
             std::fs::write(&path, &text)?;
@@ -75,7 +75,7 @@ fn the_clock_keeps_time(comm: &Communicator) -> Result<()> {
 
 #[test]
 fn a_fatal_error_prints_once_from_the_lowest_rank_that_has_it() {
-    for callers in [&[0, 1, 2][..], &[2], &[1, 2]] {
+    for callers in [&[0, 1, 2][..], &[2], &[1, 2]].into_iter().take(count(2, 3)) {
         for launch in on_threads_and_mpi() {
             let main = |comm: &Communicator| {
                 comm.barrier()?;

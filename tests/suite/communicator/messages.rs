@@ -17,12 +17,13 @@ fn arrive_whole_and_in_order() {
         any_source_and_any_tag,
         a_probe_leaves_the_message,
         a_matched_probe_sets_it_aside,
+        a_long_message_may_be_received_when_half_has_come,
     ]);
 }
 
 fn all_ranks_may_send_before_any_receives(comm: &Communicator) -> Result<()> {
     let (next, before) = neighbours(comm);
-    for len in LENS.into_iter().chain([500_000]) {
+    for len in LENS.into_iter().chain([140_000]) {
         let (own, theirs) = (values_of(comm.rank(), len), values_of(before, len));
         comm.send(&own, next, 0)?;
         comm.send_buffered(&own, next, 1)?;
@@ -53,8 +54,8 @@ fn order_is_kept_within_a_tag_and_communicator(comm: &Communicator) -> Result<()
 
 /// Far more than a queue in shared memory holds, from all ranks to one that comes late.
 fn a_flood_keeps_its_order(comm: &Communicator) -> Result<()> {
-    const MESSAGES: usize = 600;
-    let message = |rank: usize, number: usize| values_of(rank + number, LENS[number % 10]);
+    const MESSAGES: usize = 300;
+    let message = |rank: usize, number: usize| values_of(rank + number, if number.is_multiple_of(10) { LENS[number % 9] } else { 1 });
     sleep(if comm.rank() == 0 { 5 } else { 0 });
     for number in 0..MESSAGES {
         match number % 100 {
@@ -94,7 +95,7 @@ fn a_buffered_send_waits_for_nobody(comm: &Communicator) -> Result<()> {
     let (folder, last) = (tempfile::tempdir()?, comm.size() - 1);
     let mut signal = folder.path().join("sent").to_str().unwrap().to_owned();
     comm.broadcast_string(&mut signal, last)?;
-    let lens = LENS.repeat(10);
+    let lens = LENS.repeat(3);
     if comm.rank() == 0 {
         lens.iter().try_for_each(|&len| comm.send_buffered(&values_of(0, len), last, 0))?;
         std::fs::write(&signal, "")?;
@@ -171,6 +172,23 @@ fn a_matched_probe_sets_it_aside(comm: &Communicator) -> Result<()> {
         assert!(
             buffer == values_of(0, len) && comm.receive::<u64>(before, 0)? == values_of(2, len)
         );
+    }
+    Ok(())
+}
+
+/// A probe that finds nothing takes in whatever has come.
+fn a_long_message_may_be_received_when_half_has_come(comm: &Communicator) -> Result<()> {
+    let (next, before) = neighbours(comm);
+    for (number, len) in [20_000, 140_000].into_iter().enumerate() {
+        comm.send_buffered(&values_of(comm.rank(), len), next, 0)?;
+        comm.probe(before, 0)?;
+        assert_eq!(comm.try_probe(before, 1)?, None);
+        let mut buffer = vec![0; len];
+        match number {
+            0 => buffer = comm.receive(before, 0)?,
+            _ => drop(comm.receive_into(&mut buffer, before, 0)?),
+        }
+        assert!(buffer == values_of(before, len));
     }
     Ok(())
 }

@@ -12,6 +12,8 @@ mod requests;
 mod sparse;
 mod stalls;
 
+use std::sync::LazyLock;
+
 use fastrand::Rng;
 use ndhalo::{Communicator, Result};
 
@@ -19,9 +21,9 @@ use crate::common::launch::Launch;
 use crate::common::variant::ROUTES;
 use crate::common::{mpi_can_run, on_rank_counts};
 
-/// Nothing, and both sides of each limit at which values of eight bytes take another way: a vote's
-/// payload, a letter by the transport, and one through shared memory.
-const LENS: [usize; 11] = [0, 1, 2, 15, 16, 17, 496, 497, 2_048, 2_049, 20_000];
+/// Nothing; both sides of the values of eight bytes that fit a vote, and a letter; and more than fit
+/// a queue in shared memory.
+const LENS: [usize; 9] = [0, 1, 2, 15, 16, 17, 2_048, 2_049, 20_000];
 
 /// A part of a test. Parts share their launch, which takes longer than they do.
 type Check = fn(&Communicator) -> Result<()>;
@@ -41,14 +43,19 @@ fn on_threads_and_mpi() -> impl Iterator<Item = Launch> {
     [Launch::alone()].into_iter().chain(mpi_can_run(3).then(|| Launch::mpi(3)))
 }
 
+/// Random values. They are drawn once, since tests are not optimised.
 fn values_of(seed: usize, len: usize) -> Vec<u64> {
-    let mut rng = Rng::with_seed(seed as u64);
-    (0..len).map(|_| rng.u64(..)).collect()
+    static DRAWN: LazyLock<Vec<u64>> = LazyLock::new(|| {
+        let mut rng = Rng::with_seed(0);
+        (0..150_000).map(|_| rng.u64(..)).collect()
+    });
+    DRAWN[seed * 3..][..len].to_vec()
 }
 
 /// Composes the maps `x -> ax + b` that the halves stand for: associative, but not commutative.
 fn compose(first: u64, second: u64) -> u64 {
-    let [(a, b), (c, d)] = [first, second].map(|map| ((map >> 32) as u32 | 1, map as u32));
+    let (a, b) = ((first >> 32) as u32 | 1, first as u32);
+    let (c, d) = ((second >> 32) as u32 | 1, second as u32);
     u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
 }
 

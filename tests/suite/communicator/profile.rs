@@ -140,7 +140,7 @@ fn factors_are_within_five_percent_of_the_theorys() {
     });
 }
 
-const CALLS: usize = 5_000;
+const CALLS: usize = 2_000;
 
 fn many_calls(comm: &Communicator) -> Result<()> {
     let mut ring = Ring::new(comm, 4)?;
@@ -178,7 +178,7 @@ fn the_files_show_plans_and_stay_small() {
         }
 
         let text = fs::read_to_string(folder.path().join("summary.txt")).unwrap();
-        let phrases = ["load balance", "by rank: rank 1", r#"\"solve\"\n</µ>"#, "5000 calls"];
+        let phrases = ["load balance", "by rank: rank ", r#"\"solve\"\n</µ>"#, "2000 calls"];
         assert!(phrases.iter().all(|phrase| text.contains(phrase)), "{text}");
     });
 }

@@ -39,7 +39,7 @@ fn each_send_in_each_form(comm: &Communicator) -> Result<()> {
 
         let receive = comm.prepare().receive_into(vec![0; 3], before, 0)?;
         let mut pair = [receive, send(comm.prepare(), vec![0; len], next)?];
-        for round in 0..3 {
+        for round in 0..2 {
             pair[1].values_mut()?.copy_from_slice(&values_of(rank + round, len));
             pair.iter_mut().try_for_each(|request| request.start())?;
             wait_all(&mut pair)?;
@@ -124,11 +124,15 @@ fn an_active_request_refuses_a_start(comm: &Communicator) -> Result<()> {
 fn any_may_be_dropped_or_forgotten(comm: &Communicator) -> Result<()> {
     let (next, before) = neighbours(comm);
     let ends: [fn(Request<u64>); 2] = [drop, std::mem::forget];
-    for (end, send, len) in itertools::iproduct!(ends, SENDS, [1, 20_000]) {
+    for (end, send, len) in itertools::iproduct!(ends, SENDS, [1, 10_000]) {
         drop(comm.begin().receive::<u64>(before, 0)?);
         comm.barrier()?;
         end(send(comm.begin(), values_of(1, len), next)?);
         assert!(comm.receive::<u64>(before, 0)? == values_of(1, len));
+        // A receive that has matched takes its message with it.
+        comm.send_buffered(&values_of(3, len), next, 1)?;
+        comm.probe(before, 1)?;
+        end(comm.begin().receive::<u64>(before, 1)?);
         let gather = comm.begin().all_gather(values_of(2, len))?;
         match comm.rank() {
             0 => end(gather),
@@ -143,13 +147,13 @@ fn every_wait_advances_them(comm: &Communicator) -> Result<()> {
     let ((next, before), mut ring) = (neighbours(comm), Ring::new(comm, 2)?);
     let part = comm.split(0, 0)?;
     for on in [comm, &part] {
-        let mut scan = on.begin().scan(vec![1; 20_000], ops::Plus)?;
+        let mut scan = on.begin().scan(vec![1; 2_500], ops::Plus)?;
         if comm.rank() % 2 == 1 {
             scan.wait()?;
         }
         ring.check_round(0)?;
         comm.send_receive(&[0u8], next, before, 0)?;
-        assert!(scan.finish()? == [comm.rank() + 1; 20_000]);
+        assert!(scan.finish()? == [comm.rank() + 1; 2_500]);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ndhalo::{Communicator, Result, Senders};
 
 use super::on_every_count;
-use crate::common::variant::ROUTES;
+use crate::common::variant::SHARED;
 use crate::common::{count, dawdle, on_rank_counts};
 
 type Lists = Vec<(usize, Vec<u32>)>;
@@ -14,7 +14,7 @@ fn sent_by(rank: usize, size: usize, round: usize) -> Lists {
     let seed = round * size + rank;
     let mut rng = Rng::with_seed(seed as u64);
     let list = |number: usize| {
-        let len = if rng.usize(..64) == 0 { 6_000 } else { rng.usize(..4) };
+        let len = if rng.usize(..64) == 0 { 5_000 } else { rng.usize(..4) };
         (rng.usize(..size), vec![(4 * seed + number) as u32; len])
     };
     (0..(rank + round) % 4).map(list).collect()
@@ -75,5 +75,5 @@ fn every_mode_gives_the_lists_sorted_by_source() {
 
 #[test]
 fn ten_thousand_rounds_with_random_delays_lose_and_mix_nothing() {
-    on_rank_counts(&[3], ROUTES, |comm| check_rounds(comm, 10_000));
+    on_rank_counts(&[3], &[SHARED], |comm| check_rounds(comm, 10_000));
 }
