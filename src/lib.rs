@@ -88,9 +88,11 @@ mod manual {
         readme: "../README.md",
         algorithms: "../docs/algorithms.md",
         arrays: "../docs/arrays.md",
+        communicator: "../docs/communicator.md",
         files: "../docs/files.md",
         halos: "../docs/halos.md",
         meshes: "../docs/meshes.md",
+        profile: "../docs/profile.md",
         running: "../docs/running.md",
         stencils: "../docs/stencils.md",
     }

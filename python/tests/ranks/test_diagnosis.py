@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 
 import pytest
 
@@ -48,18 +49,18 @@ def test_a_deadlock_names_the_peer_and_the_operation(main, operation):
         assert "Rank 1 waits in `receive` (tag 3) for rank 0." in peer
 
 
-def imbalance(comm):
+def imbalance(comm, unit):
     with comm.region("solve"):
-        time.sleep(0.3 if comm.rank == 1 else 0.1)
+        time.sleep(3 * unit if comm.rank == 1 else unit)
     comm.barrier()
     return {"load_balance": (comm.size + 2) / (3 * comm.size), "serialisation": 1, "transfer": 1}
 
 
-def chain(comm):
+def chain(comm, unit):
     if comm.rank > 0:
         comm.receive(comm.rank - 1)
     with comm.region("solve"):
-        time.sleep(0.15)
+        time.sleep(unit)
     if comm.rank + 1 < comm.size:
         comm.send(0, comm.rank + 1)
     return {"load_balance": 1, "serialisation": 1 / comm.size, "transfer": 1}
@@ -67,9 +68,10 @@ def chain(comm):
 
 @pytest.mark.parametrize("main", [imbalance, chain])
 def test_the_profiles_factors_are_the_theorys(main, shared_folder):
+    settings = ndhalo.Settings(profile=shared_folder)
     # A busy machine stretches sleeps and waits, and then the program is not the theory's.
-    for _ in range(5):
-        theory = ndhalo.run(main, 3, settings=ndhalo.Settings(profile=shared_folder))[0]
+    for unit in [0.1, 0.2, 0.4, 0.8, 1.6]:
+        theory = ndhalo.run(partial(main, unit=unit), 3, settings=settings)[0]
         text = ndhalo.run(lambda comm: comm.read_text(shared_folder / "profile.json"))[0]
         profile = json.loads(text)
         factors = {name: profile[name] for name in theory}

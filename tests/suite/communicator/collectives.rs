@@ -247,7 +247,9 @@ fn agree_with_a_serial_oracle() {
 fn each_form_at_each_length(comm: &Communicator) -> Result<()> {
     let (rank, size) = (comm.rank(), comm.size());
     let is_quick = |&len: &usize| len < 2_048 || (len == 2_049 && size < 3);
-    for (number, len) in LENS.into_iter().filter(|len| count(0, 1) == 1 || is_quick(len)).enumerate() {
+    for (number, len) in
+        LENS.into_iter().filter(|len| count(0, 1) == 1 || is_quick(len)).enumerate()
+    {
         let case = Case { rank, size, len, root: number % size };
         COLLECTIVES.iter().try_for_each(|collective| collective.check(comm, case))?;
     }

@@ -4,8 +4,8 @@ use itertools::Itertools;
 use ndhalo::{Communicator, Error, ErrorKind, Result};
 
 use super::{now, on_every_count, on_threads_and_mpi, sleep, values_of};
-use crate::common::{assert_error, count};
 use crate::common::launch::Ending;
+use crate::common::{assert_error, count};
 
 #[test]
 fn serve_any_number_of_ranks() {

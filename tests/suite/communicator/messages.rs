@@ -55,7 +55,9 @@ fn order_is_kept_within_a_tag_and_communicator(comm: &Communicator) -> Result<()
 /// Far more than a queue in shared memory holds, from all ranks to one that comes late.
 fn a_flood_keeps_its_order(comm: &Communicator) -> Result<()> {
     const MESSAGES: usize = 300;
-    let message = |rank: usize, number: usize| values_of(rank + number, if number.is_multiple_of(10) { LENS[number % 9] } else { 1 });
+    let message = |rank: usize, number: usize| {
+        values_of(rank + number, if number.is_multiple_of(10) { LENS[number % 9] } else { 1 })
+    };
     sleep(if comm.rank() == 0 { 5 } else { 0 });
     for number in 0..MESSAGES {
         match number % 100 {

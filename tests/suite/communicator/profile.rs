@@ -12,13 +12,15 @@ use crate::common::ring::Ring;
 use crate::common::variant::{ROUTES, SHARED};
 use crate::common::{Job, assert_error, for_each_job};
 
-const UNIT: u64 = 50;
+/// Milliseconds.
+const UNIT: u64 = 40;
 
 /// A name that needs escaping.
 const ODD_NAME: &str = "\"solve\"\n</µ>";
 
 struct Program {
-    main: fn(&Communicator) -> Result<()>,
+    /// It takes the milliseconds in a unit of work.
+    main: fn(&Communicator, u64) -> Result<()>,
     /// Load balance, serialisation and transfer.
     factors: [f64; 3],
     /// The critical path's ranks, regions and shares.
@@ -27,11 +29,11 @@ struct Program {
 
 /// The ranks work for one, two and three units in each step.
 const IMBALANCE: Program = Program {
-    main: |comm| {
+    main: |comm, unit| {
         let mut ring = Ring::new(comm, 1)?;
-        work(comm, "assemble", comm.rank() + 1);
+        work(comm, "assemble", unit * (comm.rank() as u64 + 1));
         ring.check_round(0)?;
-        work(comm, ODD_NAME, comm.rank() + 1);
+        work(comm, ODD_NAME, unit * (comm.rank() as u64 + 1));
         comm.barrier()
     },
     factors: [2.0 / 3.0, 1.0, 1.0],
@@ -40,11 +42,11 @@ const IMBALANCE: Program = Program {
 
 /// One rank works at a time, and each hands over in another way.
 const CHAIN: Program = Program {
-    main: |comm| {
+    main: |comm, unit| {
         let mut ring = Ring::new(comm, 1)?;
         for stage in 0..9 {
             let (rank, from, to) = (comm.rank(), stage % 3, (stage + 1) % 3);
-            work(comm, ["first", "second", "third"][from], usize::from(rank == from));
+            work(comm, ["first", "second", "third"][from], unit * u64::from(rank == from));
             match stage {
                 0 | 1 if rank == from => comm.send(&vec![0u8; 1 + stage * 100_000], to, 0)?,
                 0 | 1 if rank == to => drop(comm.receive::<u8>(from, 0)?),
@@ -69,10 +71,10 @@ const CHAIN: Program = Program {
 
 /// One rank works alone, and then spends half as long again within a collective.
 const SLOW_TRANSFER: Program = Program {
-    main: |comm| {
-        work(comm, "alone", if comm.rank() == 1 { 4 } else { 0 });
+    main: |comm, unit| {
+        work(comm, "alone", if comm.rank() == 1 { 4 * unit } else { 0 });
         let slow = |a: [u8; 200], _| {
-            sleep(if comm.rank() == 1 { 2 * UNIT } else { 0 });
+            sleep(if comm.rank() == 1 { 2 * unit } else { 0 });
             a
         };
         comm.scan([0; 200], slow).map(drop)
@@ -81,9 +83,9 @@ const SLOW_TRANSFER: Program = Program {
     path: &[(1, "alone", 1.0)],
 };
 
-fn work(comm: &Communicator, name: &str, units: usize) {
+fn work(comm: &Communicator, name: &str, milliseconds: u64) {
     let _region = comm.region(name);
-    sleep(UNIT * units as u64);
+    sleep(milliseconds);
 }
 
 fn read(folder: &Path, name: &str) -> Value {
@@ -91,7 +93,10 @@ fn read(folder: &Path, name: &str) -> Value {
 }
 
 /// Runs `main` with a profile. The process of rank 0 gets the folder.
-fn profiled(job: &Job, main: fn(&Communicator) -> Result<()>) -> Option<tempfile::TempDir> {
+fn profiled(
+    job: &Job,
+    main: impl Fn(&Communicator) -> Result<()> + Sync,
+) -> Option<tempfile::TempDir> {
     let folder = tempfile::tempdir().unwrap();
     let job = job.with(|settings| settings.profile = Some(folder.path().into()));
     job.run(|comm| main(comm).map(|()| comm.rank())).unwrap().contains(&0).then_some(folder)
@@ -114,11 +119,12 @@ impl Program {
     }
 
     /// A busy machine stretches sleeps and waits, and then the program is not the theory's. So it
-    /// has a few tries.
+    /// tries again with longer work.
     fn check(&self, job: &Job) {
         let mut profile = None;
-        for _ in 0..5 {
-            profile = profiled(job, self.main).map(|folder| read(folder.path(), "profile.json"));
+        for unit in [1, 2, 4, 8, 16].map(|times| times * UNIT) {
+            profile = profiled(job, |comm| (self.main)(comm, unit))
+                .map(|folder| read(folder.path(), "profile.json"));
             let misses =
                 u8::from(profile.as_ref().is_some_and(|profile| !self.is_shown_by(profile)));
             if job.run(|comm| comm.all_reduce(misses, ops::Max)).unwrap()[0] == 0 {
