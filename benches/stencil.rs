@@ -1,7 +1,7 @@
 //! Times the stencil driver on one case. `scripts/headline-stencil` runs it beside the peers.
 //!
 //! `stencil KERNEL f32|f64 SHAPE STEPS [ranks=N] [repeats=N] [periodic] [table] [depth=N] [tile=SHAPE]`
-//! prints the seconds of the median run, planning included, and the sum of the field after the first.
+//! prints the seconds of the median run, planning included, the peak memory, and the sum of the field after the first.
 
 use std::iter::once;
 use std::time::Instant;
@@ -34,8 +34,9 @@ fn number<T: Float>(value: f64) -> T {
     T::from(value).expect("a float")
 }
 
+/// The peers' compilers fuse multiplications with additions unasked; the long closures ask for it.
 fn run_closure<T: Float + Weight>(case: &Case, fields: &mut [&mut Array<T>]) -> Result<()> {
-    let [rate, two, half] = [0.1, 2.0, 0.5].map(number::<T>);
+    let [rate, half] = [0.1, 0.5].map(number::<T>);
     let (steps, tuning) = (case.steps, case.tuning.clone());
     let scheme = match case.kernel.as_str() {
         "heat5" => {
@@ -59,24 +60,27 @@ fn run_closure<T: Float + Weight>(case: &Case, fields: &mut [&mut Array<T>]) -> 
             Scheme::sweep(Reach::cube(1), move |u, _| {
                 let sides = |z| (u[[z, -1, 0]] + u[[z, 1, 0]]) + (u[[z, 0, -1]] + u[[z, 0, 1]]);
                 let corners = |z| (u[[z, -1, -1]] + u[[z, -1, 1]]) + (u[[z, 1, -1]] + u[[z, 1, 1]]);
-                (centre * u[[0, 0, 0]] + face * (sides(0) + (u[[-1, 0, 0]] + u[[1, 0, 0]])))
-                    + (edge * (corners(0) + (sides(-1) + sides(1)))
-                        + corner * (corners(-1) + corners(1)))
+                let near =
+                    face.mul_add(sides(0) + (u[[-1, 0, 0]] + u[[1, 0, 0]]), centre * u[[0, 0, 0]]);
+                let nearer = edge.mul_add(corners(0) + (sides(-1) + sides(1)), near);
+                corner.mul_add(corners(-1) + corners(1), nearer)
             })
         }
         "wave" => {
-            let weights = EIGHTH_ORDER.map(number::<T>);
-            let centre = number::<T>(3.0 * EIGHTH_ORDER[0]);
+            let weights = EIGHTH_ORDER.map(|weight| number::<T>(0.1 * weight));
+            let centre = number::<T>(2.0 + 0.3 * EIGHTH_ORDER[0]);
             let reads = [(0, Reach::star(4)), (1, Reach::CENTRE)];
             let wave = Scheme::new().stage(reads, [1], move |[u, previous], _| {
-                let ring = |k: isize| {
+                let ring = |k: isize, sum| {
                     let around = (u[[-k, 0, 0]] + u[[k, 0, 0]])
                         + (u[[0, -k, 0]] + u[[0, k, 0]])
                         + (u[[0, 0, -k]] + u[[0, 0, k]]);
-                    weights[k as usize] * around
+                    weights[k as usize].mul_add(around, sum)
                 };
-                let laplacian = centre * u[[0, 0, 0]] + (ring(1) + ring(2)) + (ring(3) + ring(4));
-                [two * u[[0, 0, 0]] - previous[[0, 0, 0]] + rate * laplacian]
+                [ring(
+                    4,
+                    ring(3, ring(2, ring(1, centre.mul_add(u[[0, 0, 0]], -previous[[0, 0, 0]])))),
+                )]
             });
             wave.swap(0, 1)
         }
@@ -200,6 +204,8 @@ fn main() -> Result<()> {
     };
     let (seconds, sum) = if element == "f32" { time::<f32>(&case) } else { time::<f64>(&case) }?;
     let rate = (case.shape.iter().product::<usize>() * case.steps) as f64 / seconds / 1e9;
-    println!("{seconds:.6} s, {rate:.3} Gcell/s, sum {sum:e}");
+    let status = std::fs::read_to_string("/proc/self/status")?;
+ let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("Linux reports it");
+ println!("{seconds:.6} s, {rate:.3} Gcell/s, peak {}, sum {sum:e}", peak.trim());
     Ok(())
 }

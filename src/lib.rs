@@ -16,6 +16,7 @@ mod buffer;
 mod comm;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod cuts;
 mod error;
 mod halo;
 mod launch;

@@ -9,6 +9,9 @@ mod graph;
 mod grid;
 mod launch;
 mod measure;
+#[cfg(test)]
+#[path = "../../tests/common/mutate.rs"]
+mod mutate;
 mod pattern;
 #[cfg(feature = "mpi")]
 mod peers;

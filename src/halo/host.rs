@@ -111,7 +111,7 @@ impl Host {
             });
         };
         let parts = self.parts(selection, &range, buffers);
-        if parts == 1 || buffers.packs || !prepared.repeats {
+        if parts == 1 || !buffers.repeats {
             return self.in_parts(range, parts, &serially);
         }
         // Positions repeat: go piece by piece, and give one thread all the entries of a position.
@@ -206,8 +206,13 @@ impl Host {
     #[inline(always)]
     pub(super) unsafe fn pack(&self, field: &Field<'_>, entries: Selected<'_>, packed: *mut u8) {
         let to = origin(packed, entries.range.start, field);
-        let buffers =
-            Buffers { to, from: field.source, entry_bytes: field.entry_bytes, packs: true };
+        let buffers = Buffers {
+            to,
+            from: field.source,
+            entry_bytes: field.entry_bytes,
+            packs: true,
+            repeats: false,
+        };
         // SAFETY: by this function's contract.
         unsafe {
             if Self::is_simple(&entries, &buffers) {
@@ -231,7 +236,8 @@ impl Host {
         entries: Selected<'_>,
         packed: *const u8,
     ) {
-        let buffers = field.filled_from(origin(packed, entries.range.start, field));
+        let buffers =
+            field.filled_from(origin(packed, entries.range.start, field), entries.prepared.repeats);
         let Prepared { fused, ordered, .. } = entries.prepared;
         // SAFETY: by this function's contract.
         unsafe {
@@ -250,7 +256,8 @@ impl Host {
     /// The field fits both selections' plan, they [`pair_up`](jobs::pair_up), and no source entry
     /// is also a target.
     pub(super) unsafe fn carry(&self, field: &Field<'_>, from: &Selection, to: Selected<'_>) {
-        let (buffers, repeats) = (field.filled_from(field.source), to.prepared.repeats);
+        let repeats = to.prepared.repeats;
+        let buffers = field.filled_from(field.source, repeats);
         // SAFETY: by this function's contract; without repeats, parts share no position.
         let run = |jobs: &[Job]| unsafe { field.kernel().run(jobs, &buffers) };
         if Self::is_simple(&to, &buffers) || (repeats && to.range.len() == to.selection.entries()) {

@@ -17,6 +17,8 @@ pub(super) struct Buffers {
     pub entry_bytes: usize,
     /// Whether the jobs' ends trade places.
     pub packs: bool,
+    /// Whether a target may come twice, so that its entries must keep their order.
+    pub repeats: bool,
 }
 
 // SAFETY: these are only addresses; parallel jobs touch different entries.
@@ -169,6 +171,11 @@ const MANY_ROWS: usize = 2048;
 
 const ROWS_AHEAD: isize = 16;
 
+/// So do the cache lines of longer lists.
+const MANY_ENTRIES: usize = 1 << 14;
+
+const ENTRIES_AHEAD: usize = 64;
+
 /// Lists this short cost less than choosing a loop for them.
 const TINY: usize = 8;
 
@@ -189,6 +196,14 @@ unsafe fn execute<T: Pod, O: Op<T>>(jobs: &[Job], buffers: &Buffers, op: &O) {
             match *shape {
                 Shape::List { entries: entries @ ..=TINY } if per_entry == 1 => {
                     walk::<T, O>(&to, &from, entries, 1, op)
+                }
+                Shape::List { entries: entries @ MANY_ENTRIES.. }
+                    if to.indices.is_null() != from.indices.is_null() =>
+                {
+                    match per_entry {
+                        1 => walk_far(&to, &from, entries, 1, !buffers.repeats, op),
+                        _ => walk_far(&to, &from, entries, per_entry, !buffers.repeats, op),
+                    }
                 }
                 Shape::List { entries } => walk_any(&to, &from, entries, per_entry, op),
                 Shape::Grid { width, rows: 1, planes: 1 } => {
@@ -314,6 +329,39 @@ unsafe fn walk<T: Pod, O: Op<T>>(
             (0..entries).for_each(|at| pair(index(targets, at), at));
         } else {
             (0..entries).for_each(|at| pair(index(targets, at), index(sources, at)));
+        }
+    }
+}
+
+/// A [`walk`] of a long list, with indices at one end. It goes `backwards` for the reason that a
+/// sweep does.
+#[inline(always)]
+unsafe fn walk_far<T: Pod, O: Op<T>>(
+    to: &Cursor<T>,
+    from: &Cursor<T>,
+    entries: usize,
+    values: usize,
+    backwards: bool,
+    op: &O,
+) {
+    let gathers = to.indices.is_null();
+    let (listed, flat) = if gathers { (from, to.start) } else { (to, from.start) };
+    let &Cursor { start, indices, .. } = listed;
+    // SAFETY: these are entries of the caller's job, which has an index for each.
+    unsafe {
+        let cell = |at: usize| start.add(*indices.add(at) as usize * values);
+        let visit = |at: usize, ahead: usize| {
+            prefetch(cell(ahead));
+            match gathers {
+                true => combine_run(flat.add(at * values), cell(at), values, op),
+                false => combine_run(cell(at), flat.add(at * values), values, op),
+            }
+        };
+        if backwards {
+            (ENTRIES_AHEAD..entries).rev().for_each(|at| visit(at, at - ENTRIES_AHEAD));
+            (0..ENTRIES_AHEAD).for_each(|at| visit(at, at));
+        } else {
+            (0..entries).for_each(|at| visit(at, (at + ENTRIES_AHEAD).min(entries - 1)));
         }
     }
 }

@@ -37,8 +37,8 @@ impl Field<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn filled_from(&self, from: *const u8) -> Buffers {
-        Buffers { to: self.target, from, entry_bytes: self.entry_bytes, packs: false }
+    pub(super) fn filled_from(&self, from: *const u8, repeats: bool) -> Buffers {
+        Buffers { to: self.target, from, entry_bytes: self.entry_bytes, packs: false, repeats }
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@ use ndhalo::ErrorKind::{self, InvalidArgument, Mismatch, System};
 use ndhalo::ndarray::{Ix2, IxDyn};
 use ndhalo::{Communicator, Decomposition, DistributedArray, HaloBounds, Result};
 
+use crate::common::mutate::{self, mutated};
 use crate::common::variant::MESSAGES;
 use crate::common::{assert_error, for_each_isolated_job, on_ranks};
 use crate::npy_fixtures::{Folder, npy, with_header};
@@ -159,4 +160,34 @@ fn a_write_that_fails_on_the_last_rank_leaves_the_old_file() {
             })
         });
     });
+}
+
+#[test]
+fn a_mutated_file_is_read_or_refused() {
+    let header = "{'descr': '<f8', 'fortran_order': False, 'shape': (3, 4), }";
+    let read = |comm: &Communicator| {
+        Folder::with(comm, |folder| {
+            let (rng, mut accepted) = (&mut fastrand::Rng::with_seed(0), 0);
+            for case in 0..mutate::cases(300) {
+                let file = match case % 3 {
+                    0 => mutated(&good_file(), rng),
+                    version => {
+                        let header = String::from_utf8_lossy(&mutated(header.as_bytes(), rng)).into_owned();
+                        with_header(version as u8, &header, &[0; 96])
+                    }
+                };
+                let path = folder.file("u.npy", &file)?;
+                match DistributedArray::<f64, IxDyn>::from_npy(comm, path, HaloBounds::default()) {
+                    Ok(u) => {
+                        accepted += 1;
+                        assert!(8 * u.owned().len() < file.len(), "{}", file.escape_ascii());
+                    }
+                    Err(error) => assert_eq!(error.kind(), InvalidArgument, "{}: {error}", file.escape_ascii()),
+                }
+            }
+            assert!(accepted > 0, "some mutations are harmless");
+            Ok(())
+        })
+    };
+    ndhalo::run(1, read).unwrap();
 }

@@ -12,6 +12,7 @@
 
 mod errors;
 pub mod launch;
+pub mod mutate;
 pub mod ring;
 pub mod segments;
 pub mod variant;

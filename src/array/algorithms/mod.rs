@@ -12,6 +12,6 @@ mod rows;
 mod scan;
 mod share;
 mod sort;
-mod splitters;
+
 
 pub use self::number::{Number, Sortable};

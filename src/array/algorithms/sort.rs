@@ -9,7 +9,7 @@ use rayon::slice::ParallelSliceMut;
 use super::number::Sortable;
 use super::pieces::Workers;
 use super::rows::OneAxis;
-use super::splitters::cuts;
+use crate::cuts::cuts;
 use crate::error::error;
 use crate::{DistributedArray, Result, ops};
 
@@ -62,9 +62,12 @@ impl<T: Pod + Send + Sync, D: OneAxis> DistributedArray<T, D> {
         let blocks = comm.all_gather(&[[owned.start, owned.len()]])?;
         let holders = (0..comm.size()).filter(|&rank| blocks[rank][1] > 0);
         let holders = holders.sorted_by_key(|&rank| blocks[rank][0]).collect_vec();
-        let lens = holders.iter().map(|&rank| blocks[rank][1]);
-        let cuts = cuts(&comm, cells, owned.start, lens, &compare)?;
-        comm.agree(cuts.is_sorted().then_some(()).ok_or_else(|| {
+        let ends = holders[..holders.len() - 1].iter().scan(0, |end, &rank| {
+ *end += blocks[rank][1] as u64;
+ Some(*end)
+ });
+ let cuts = cuts(&comm, (cells, owned.start), &ends.collect_vec(), |at| at as u64, &compare)?;
+comm.agree(cuts.is_sorted().then_some(()).ok_or_else(|| {
             error!(
                 InvalidArgument,
                 "`compare` contradicts itself; pass one total order, such as `f64::total_cmp`, on all ranks"

@@ -10,6 +10,7 @@ use itertools::Itertools;
 #[cfg(feature = "metis")]
 pub use self::metis::metis;
 use super::directory::Place;
+use crate::cuts::cuts;
 use crate::error::ensure;
 use crate::{Communicator, Result, ops};
 
@@ -93,28 +94,10 @@ pub(super) fn split_evenly(comm: &Communicator, weighted: &[(u128, u64)]) -> Res
         weight_before.push(weight_before[weight_before.len() - 1] + weight)
     });
     let total = comm.all_reduce(weight_before[sorted.len()], ops::Plus)?;
-    let highest = comm.all_reduce(sorted.last().map_or(0, |&(key, _)| key), ops::Max)?;
-
-    // Each later rank's first key is found by bisection, all of them in the same rounds.
     let ranks = comm.size() as u128;
-    let targets =
-        (1..ranks).map(|rank| (u128::from(total) * rank).div_ceil(ranks) as u64).collect_vec();
-    let mut bounds = vec![(0, highest + 1); targets.len()];
-    while bounds.iter().any(|(low, high)| low < high) {
-        let below = |&(low, high): &(u128, u128)| {
-            weight_before[sorted.partition_point(|&(key, _)| key < low.midpoint(high))]
-        };
-        let mut weights = bounds.iter().map(below).collect_vec();
-        comm.all_reduce_in_place(&mut weights, ops::Plus)?;
-        for (bound, (weight, target)) in bounds.iter_mut().zip(weights.iter().zip(&targets)) {
-            let middle = bound.0.midpoint(bound.1);
-            *bound = match weight.cmp(target) {
-                std::cmp::Ordering::Less => ((middle + 1).min(bound.1), bound.1),
-                std::cmp::Ordering::Equal => (middle, middle),
-                std::cmp::Ordering::Greater => (bound.0, middle),
-            };
-        }
-    }
-    let firsts = bounds.into_iter().map(|(first, _)| first).sorted_unstable().collect_vec();
+    let targets = (1..ranks).map(|rank| (u128::from(total) * rank).div_ceil(ranks) as u64).collect_vec();
+    let keys = sorted.into_iter().map(|(key, _)| key).collect_vec();
+    let bounds = cuts(comm, (&keys, comm.rank()), &targets, |at| weight_before[at], u128::cmp)?;
+    let firsts = bounds[1..].iter().map_while(|&at| keys.get(at).copied()).collect_vec();
     Ok(weighted.iter().map(|&(key, _)| firsts.partition_point(|&first| first <= key)).collect())
 }

@@ -1,6 +1,6 @@
-//! Where to cut sorted blocks so that each rank receives exactly as many cells as it owns.
+//! Where to cut the ranks' sorted blocks so that the parts have given sizes: for sorts and partitions.
 //!
-//! Cells are ordered by value and then by global position, so no two are equal and duplicates need
+//! Cells are ordered by value and then by block and position, so no two are equal and duplicates need
 //! no care. Each cut is a quickselect over all ranks, and all cuts share their all-reduces. A round
 //! takes as pivot the median of one rank's remaining cells, drawing the rank in proportion to their
 //! number. So the rounds are logarithmic in the vector's length, whatever its order.
@@ -17,25 +17,23 @@ use crate::{Communicator, Result, ops, signature};
 #[repr(C, packed)]
 struct Pivot<T> {
     value: T,
-    /// Its global position, after each block was sorted.
-    place: usize,
-    /// The highest bid wins; zero stands for no pivot.
+    block: usize,
+ position: usize,
+/// The highest bid wins; zero stands for no pivot.
     bid: f64,
 }
 
-/// Divides `sorted`, the block that begins at the global index `start`, into one part for each of
-/// the `lens`, which the parts of all ranks add up to. Returns the parts' bounds. Collective.
-pub(super) fn cuts<T: Pod>(
+/// Cuts this rank's `sorted` block once for each of the ascending `targets`, where the cells before
+/// the cut first weigh that much over all ranks. Returns the bounds of the parts. `block` differs on
+/// each rank that has cells, and `weight_before` takes a position in it. Collective.
+pub(crate) fn cuts<T: Pod>(
     comm: &Communicator,
-    sorted: &[T],
-    start: usize,
-    lens: impl Iterator<Item = usize>,
+    (sorted, block): (&[T], usize),
+    targets: &[u64],
+    weight_before: impl Fn(usize) -> u64,
     compare: impl Fn(&T, &T) -> Ordering,
 ) -> Result<Vec<usize>> {
-    let mut targets = lens.collect_vec();
-    targets.pop();
-    (1..targets.len()).for_each(|cut| targets[cut] += targets[cut - 1]);
-    // The cells that may still fall on either side of each cut.
+// The cells that may still fall on either side of each cut.
     let mut windows = vec![0..sorted.len(); targets.len()];
     for round in 0usize.. {
         let propose = |(cut, window): (usize, &Range<usize>)| {
@@ -44,7 +42,7 @@ pub(super) fn cuts<T: Pod>(
             }
             let median = window.start.midpoint(window.end);
             let bid = bid(window.len(), [comm.rank(), round, cut]);
-            Pivot { value: sorted[median], place: start + median, bid }
+            Pivot { value: sorted[median], block, position: median, bid }
         };
         let mut pivots = windows.iter().enumerate().map(propose).collect_vec();
         let higher = |a: Pivot<T>, b: Pivot<T>| if { b.bid } > { a.bid } { b } else { a };
@@ -54,27 +52,23 @@ pub(super) fn cuts<T: Pod>(
         }
 
         // How many cells here come before the pivot, and how many do not come after it.
-        let locate = |(&Pivot { value, place, .. }, window): (&Pivot<T>, &Range<usize>)| {
-            if let Some(own) = place.checked_sub(start).filter(|own| window.contains(own)) {
-                return [own, own + 1];
-            }
-            let precedes = |cell: &T| compare(cell, &value).then(start.cmp(&place)).is_lt();
-            [window.start + sorted[window.clone()].partition_point(precedes); 2]
-        };
-        let counts = pivots.iter().zip(&windows).map(locate).collect_vec();
-        let mut totals = counts.iter().map(|&[before, _]| before).collect_vec();
+        let locate = |(pivot, window): (&Pivot<T>, &Range<usize>)| {
+ let Pivot { value, block: theirs, position, .. } = *pivot;
+ if theirs == block && window.contains(&position) {
+   return [position, position + 1];
+ }
+ let precedes = |cell: &T| compare(cell, &value).then(block.cmp(&theirs)).is_lt();
+ [window.start + sorted[window.clone()].partition_point(precedes); 2]
+ };
+let counts = pivots.iter().zip(&windows).map(locate).collect_vec();
+        let mut totals = counts.iter().map(|&[before, _]| weight_before(before)).collect_vec();
         comm.all_reduce_in_place(&mut totals, ops::Plus)?;
         for (window, [before, through], total, target) in
-            izip!(&mut windows, counts, totals, &targets)
-        {
-            match total.cmp(target) {
-                Ordering::Less => window.start = through,
-                Ordering::Equal => *window = before..before,
-                Ordering::Greater => window.end = before,
-            }
-        }
-    }
-    let inner = windows.into_iter().map(|window| window.start);
+            izip!(&mut windows, counts, totals, targets) {
+ if total < *target { window.start = through } else { window.end = before }
+ }
+ }
+let inner = windows.into_iter().map(|window| window.start);
     Ok([0].into_iter().chain(inner).chain([sorted.len()]).collect())
 }
 
