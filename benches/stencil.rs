@@ -205,7 +205,8 @@ fn main() -> Result<()> {
     let (seconds, sum) = if element == "f32" { time::<f32>(&case) } else { time::<f64>(&case) }?;
     let rate = (case.shape.iter().product::<usize>() * case.steps) as f64 / seconds / 1e9;
     let status = std::fs::read_to_string("/proc/self/status")?;
- let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("Linux reports it");
- println!("{seconds:.6} s, {rate:.3} Gcell/s, peak {}, sum {sum:e}", peak.trim());
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("Linux reports it");
+    println!("{seconds:.6} s, {rate:.3} Gcell/s, peak {}, sum {sum:e}", peak.trim());
     Ok(())
 }

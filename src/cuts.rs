@@ -18,8 +18,8 @@ use crate::{Communicator, Result, ops, signature};
 struct Pivot<T> {
     value: T,
     block: usize,
- position: usize,
-/// The highest bid wins; zero stands for no pivot.
+    position: usize,
+    /// The highest bid wins; zero stands for no pivot.
     bid: f64,
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn cuts<T: Pod>(
     weight_before: impl Fn(usize) -> u64,
     compare: impl Fn(&T, &T) -> Ordering,
 ) -> Result<Vec<usize>> {
-// The cells that may still fall on either side of each cut.
+    // The cells that may still fall on either side of each cut.
     let mut windows = vec![0..sorted.len(); targets.len()];
     for round in 0usize.. {
         let propose = |(cut, window): (usize, &Range<usize>)| {
@@ -53,22 +53,23 @@ pub(crate) fn cuts<T: Pod>(
 
         // How many cells here come before the pivot, and how many do not come after it.
         let locate = |(pivot, window): (&Pivot<T>, &Range<usize>)| {
- let Pivot { value, block: theirs, position, .. } = *pivot;
- if theirs == block && window.contains(&position) {
-   return [position, position + 1];
- }
- let precedes = |cell: &T| compare(cell, &value).then(block.cmp(&theirs)).is_lt();
- [window.start + sorted[window.clone()].partition_point(precedes); 2]
- };
-let counts = pivots.iter().zip(&windows).map(locate).collect_vec();
+            let Pivot { value, block: theirs, position, .. } = *pivot;
+            if theirs == block && window.contains(&position) {
+                return [position, position + 1];
+            }
+            let precedes = |cell: &T| compare(cell, &value).then(block.cmp(&theirs)).is_lt();
+            [window.start + sorted[window.clone()].partition_point(precedes); 2]
+        };
+        let counts = pivots.iter().zip(&windows).map(locate).collect_vec();
         let mut totals = counts.iter().map(|&[before, _]| weight_before(before)).collect_vec();
         comm.all_reduce_in_place(&mut totals, ops::Plus)?;
         for (window, [before, through], total, target) in
-            izip!(&mut windows, counts, totals, targets) {
- if total < *target { window.start = through } else { window.end = before }
- }
- }
-let inner = windows.into_iter().map(|window| window.start);
+            izip!(&mut windows, counts, totals, targets)
+        {
+            if total < *target { window.start = through } else { window.end = before }
+        }
+    }
+    let inner = windows.into_iter().map(|window| window.start);
     Ok([0].into_iter().chain(inner).chain([sorted.len()]).collect())
 }
 

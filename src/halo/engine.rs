@@ -168,7 +168,7 @@ impl Engine {
             let is_timed = engine.begin_links(direction, fields, true, 0)?;
             engine.finish_links(direction, fields, true, None)?;
             if is_timed {
-                engine.tuner.finish(Instant::now());
+                engine.finish_timing(Instant::now());
             }
             Ok(())
         })
@@ -420,6 +420,10 @@ impl Engine {
                 stopwatch.lap(false);
             }
         }
+    }
+
+    fn finish_timing(&mut self, now: Instant) {
+        self.tuner.finish(now, self.peers.iter().any(|peer| peer.link.peer_wants_trials()));
     }
 
     pub(crate) fn neighbours(&self) -> impl Iterator<Item = Neighbour> {

@@ -1,8 +1,9 @@
 //! Chooses by measurement how large messages cross shared memory.
 //!
 //! No method always wins. One copy is best when the cores share a cache, and traded slots when
-//! they do not; a scheduler can change that at any time. Neighbours count the same calls, so they
-//! try the same method together.
+//! they do not; a scheduler can change that at any time. A call takes as long as its slower
+//! direction, so a trial tells something only if both ends try the same method. Neighbours therefore
+//! count the same calls, and one that wants trials out of turn asks the others to join it.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,14 @@ pub(super) enum Method {
     Lend,
     /// Packed whole into a slot.
     Whole,
+}
+
+/// What a rank does in one call.
+#[derive(Clone, Copy)]
+pub(super) struct Choice {
+    pub method: Method,
+    /// Whether it asks for trials from the next call on.
+    pub wants_trials: bool,
 }
 
 const METHODS: [Method; 3] = [Method::Stream, Method::Lend, Method::Whole];
@@ -54,6 +63,7 @@ struct Record {
     fastest_in_window: Duration,
     /// Drift is ignored for this many calls after the trials. It grows while trials change nothing.
     calm: usize,
+    has_drifted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +78,7 @@ const UNTIMED: [Times; METHODS.len()] =
 
 impl Tuner {
     /// The method for a call of this kind that starts `now`.
-    pub(super) fn choose(&mut self, kind: u64, now: Instant) -> Method {
+    pub(super) fn choose(&mut self, kind: u64, now: Instant) -> Choice {
         if let Some((record, start)) = self.latest
             && let Record { counting: Some(method), fastest, .. } = &mut self.records[record]
         {
@@ -81,11 +91,12 @@ impl Tuner {
                 self.records.len() - 1
             });
         self.latest = Some((number, now));
-        METHODS[self.records[number].next_method()]
+        let record = &mut self.records[number];
+        Choice { method: METHODS[record.next_method()], wants_trials: record.has_drifted }
     }
 
-    /// Notes that the call has ended.
-    pub(super) fn finish(&mut self, now: Instant) {
+    /// Notes that the call has ended, and whether a neighbour `wants_trials`.
+    pub(super) fn finish(&mut self, now: Instant, wants_trials: bool) {
         if let Some((record, start)) = self.latest {
             let record = &mut self.records[record];
             let fastest = match record.counting {
@@ -93,6 +104,9 @@ impl Tuner {
                 None => &mut record.fastest_in_window,
             };
             *fastest = (*fastest).min(now - start);
+            if wants_trials || record.has_drifted {
+                record.begin_trials();
+            }
         }
     }
 }
@@ -108,18 +122,24 @@ impl Record {
             best: 0,
             fastest_in_window: Duration::MAX,
             calm: CALLS_PER_WINDOW,
+            has_drifted: false,
         }
     }
 
+    fn begin_trials(&mut self) {
+        (self.since_trials, self.fastest, self.counting, self.has_drifted) =
+            (0, UNTIMED, None, false);
+    }
+
     fn next_method(&mut self) -> usize {
+        if self.calls.is_multiple_of(CALLS_PER_CYCLE) {
+            self.begin_trials();
+        }
         if self.calls.is_multiple_of(CALLS_PER_WINDOW) {
             let recent = std::mem::replace(&mut self.fastest_in_window, Duration::MAX);
             let change = recent.div_duration_f32(self.fastest[self.best].call);
-            let has_drifted = self.since_trials > TRIAL_CALLS + self.calm
+            self.has_drifted = self.since_trials > TRIAL_CALLS + self.calm
                 && !(1.0 / DRIFT..DRIFT).contains(&change);
-            if has_drifted || self.calls.is_multiple_of(CALLS_PER_CYCLE) {
-                (self.since_trials, self.fastest) = (0, UNTIMED);
-            }
         }
         let call = self.since_trials;
         (self.calls, self.since_trials) = (self.calls + 1, call + 1);
@@ -158,14 +178,14 @@ mod tests {
         stream: [u64; 2],
     ) -> Method {
         let call = |_| {
-            let method = tuner.choose(0, *now);
+            let method = tuner.choose(0, *now).method;
             let cost = match method {
                 Method::Lend => lend,
                 Method::Stream => stream,
                 Method::Whole => [stream[0] + 1, stream[1]],
             };
             let [inside, after] = cost.map(Duration::from_micros);
-            tuner.finish(*now + inside);
+            tuner.finish(*now + inside, false);
             *now += inside + after;
             method
         };
@@ -179,6 +199,15 @@ mod tests {
         assert_eq!(choice([100, 50], [200, 50]), Method::Lend);
         assert_eq!(choice([100, 500], [200, 50]), Method::Stream, "the cost after the call counts");
         assert_eq!(choice([100, 90_000], [200, 80_000]), Method::Lend, "long gaps are noise");
+    }
+
+    #[test]
+    fn a_neighbour_brings_the_trials_forward() {
+        let mut state = (Tuner::default(), Instant::now());
+        assert_eq!(last_choice(&mut state, 40, [100, 50], [200, 50]), Method::Lend);
+        assert!(!state.0.choose(0, state.1).wants_trials);
+        state.0.finish(state.1, true);
+        assert_eq!(last_choice(&mut state, 40, [100, 50], [50, 50]), Method::Stream);
     }
 
     #[test]

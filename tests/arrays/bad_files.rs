@@ -172,7 +172,8 @@ fn a_mutated_file_is_read_or_refused() {
                 let file = match case % 3 {
                     0 => mutated(&good_file(), rng),
                     version => {
-                        let header = String::from_utf8_lossy(&mutated(header.as_bytes(), rng)).into_owned();
+                        let header =
+                            String::from_utf8_lossy(&mutated(header.as_bytes(), rng)).into_owned();
                         with_header(version as u8, &header, &[0; 96])
                     }
                 };
@@ -182,7 +183,12 @@ fn a_mutated_file_is_read_or_refused() {
                         accepted += 1;
                         assert!(8 * u.owned().len() < file.len(), "{}", file.escape_ascii());
                     }
-                    Err(error) => assert_eq!(error.kind(), InvalidArgument, "{}: {error}", file.escape_ascii()),
+                    Err(error) => assert_eq!(
+                        error.kind(),
+                        InvalidArgument,
+                        "{}: {error}",
+                        file.escape_ascii()
+                    ),
                 }
             }
             assert!(accepted > 0, "some mutations are harmless");

@@ -143,16 +143,23 @@ fn a_file_cut_anywhere_is_refused() {
 fn a_mutated_file_gives_a_graph_or_names_a_line() {
     let matrix = format!("{BANNER}\n% a comment\n4 4 3\n2 1 1.5\n4 1 -2\n4 2 1e3\n");
     let (rng, mut accepted) = (&mut fastrand::Rng::with_seed(0), 0);
-    for good in ["4 3\n2 4\n1 4\n\n1 2\n", "4 3 011 1\n7 2 9 4 9\n7 1 9 4 9\n7\n7 1 9 2 9\n", &matrix] {
+    for good in
+        ["4 3\n2 4\n1 4\n\n1 2\n", "4 3 011 1\n7 2 9 4 9\n7 1 9 4 9\n7\n7 1 9 2 9\n", &matrix]
+    {
         for _ in 0..mutate::cases(5_000) {
             let text = String::from_utf8_lossy(&mutate::mutated(good.as_bytes(), rng)).into_owned();
             match Graph::parse(&text) {
                 Ok(Graph { vertices, arcs }) => {
                     accepted += 1;
-                    let is_sound = |&[from, to]: &[u32; 2]| (from as usize) < vertices && arcs.contains(&[to, from]);
+                    let is_sound = |&[from, to]: &[u32; 2]| {
+                        (from as usize) < vertices && arcs.contains(&[to, from])
+                    };
                     assert!(arcs.iter().all(is_sound), "{text:?}");
                 }
-                Err(error) => assert!((1..=text.lines().count().max(1)).contains(&error.line), "{text:?}: {error}"),
+                Err(error) => assert!(
+                    (1..=text.lines().count().max(1)).contains(&error.line),
+                    "{text:?}: {error}"
+                ),
             }
         }
     }

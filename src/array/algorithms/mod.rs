@@ -13,5 +13,4 @@ mod scan;
 mod share;
 mod sort;
 
-
 pub use self::number::{Number, Sortable};

@@ -63,11 +63,12 @@ impl<T: Pod + Send + Sync, D: OneAxis> DistributedArray<T, D> {
         let holders = (0..comm.size()).filter(|&rank| blocks[rank][1] > 0);
         let holders = holders.sorted_by_key(|&rank| blocks[rank][0]).collect_vec();
         let ends = holders[..holders.len() - 1].iter().scan(0, |end, &rank| {
- *end += blocks[rank][1] as u64;
- Some(*end)
- });
- let cuts = cuts(&comm, (cells, owned.start), &ends.collect_vec(), |at| at as u64, &compare)?;
-comm.agree(cuts.is_sorted().then_some(()).ok_or_else(|| {
+            *end += blocks[rank][1] as u64;
+            Some(*end)
+        });
+        let cuts =
+            cuts(&comm, (cells, owned.start), &ends.collect_vec(), |at| at as u64, &compare)?;
+        comm.agree(cuts.is_sorted().then_some(()).ok_or_else(|| {
             error!(
                 InvalidArgument,
                 "`compare` contradicts itself; pass one total order, such as `f64::total_cmp`, on all ranks"

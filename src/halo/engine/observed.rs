@@ -65,7 +65,7 @@ impl Engine {
                 engine.tell_end(observers, direction, fields);
             }
             if is_timed && blocking {
-                engine.tuner.finish(stopwatch.latest);
+                engine.finish_timing(stopwatch.latest);
             }
             Ok(())
         });

@@ -12,7 +12,7 @@ pub(super) use self::shared::{SharedLink, connect_shared};
 pub(super) use self::wire::WireLink;
 use super::flow::Flow;
 use super::header::Expectation;
-use super::tuner::Method;
+use super::tuner::Choice;
 use crate::Result;
 use crate::comm::Runtime;
 
@@ -85,7 +85,7 @@ impl Link {
     pub(super) fn begin(
         &mut self,
         flows: &Flows<'_>,
-        choose: impl FnOnce() -> Method,
+        choose: impl FnOnce() -> Choice,
     ) -> Result<()> {
         match self {
             Self::Local(local) => local.begin(flows),
@@ -159,6 +159,11 @@ impl Link {
                 shared.as_ref().map_or(0, |shared| shared.peer_clock).max(wire.peer_clock)
             }
         }
+    }
+
+    /// Whether the peer's latest message asked for trials.
+    pub(super) fn peer_wants_trials(&self) -> bool {
+        matches!(self, Self::Remote { shared: Some(shared), .. } if shared.peer_wants_trials)
     }
 
     /// The route of the latest call.

@@ -10,13 +10,16 @@ use crate::comm::Label;
 use crate::error::error;
 use crate::halo::flow::Flow;
 use crate::halo::header::{Expectation, Header};
-use crate::halo::tuner::Method;
+use crate::halo::tuner::{Choice, Method};
 use crate::transport::shared::trade::{self, Post, Stage, Trade};
 use crate::transport::shared::{ArenaId, PeerArena, Reach, Slot, SlotAddress};
 use crate::{Buffer, Communicator, Result};
 
 /// Fits a core's own cache beside the cells that it is copied from or to.
 const CHUNK_BYTES: usize = 128 << 10;
+
+/// Past this size, a message that can be lent gains nothing from a slot that holds it whole.
+const LARGEST_WHOLE_RUNS: usize = 1 << 20;
 
 /// Streamed entries must fit the smallest slot, in case it cannot grow.
 const LARGEST_STREAMED_ENTRY: usize = 2048;
@@ -32,9 +35,12 @@ pub(crate) struct SharedLink {
     peer_can_read: bool,
     /// From the peer's latest header.
     pub(super) peer_clock: u64,
+    pub(super) peer_wants_trials: bool,
+    /// For our own header.
+    wants_trials: bool,
     route: Route,
-    /// The bytes of a stream that have gone so far.
-    sent: usize,
+    /// The bytes of a stream that have yet to go.
+    unsent: usize,
     /// In one of our slots, until the peer is known to have finished with our memory.
     lease: Option<NonNull<AtomicU32>>,
     peer: PeerArena,
@@ -109,8 +115,10 @@ impl SharedLink {
             peer_has_diverted: false,
             peer_can_read,
             peer_clock: 0,
+            peer_wants_trials: false,
+            wants_trials: false,
             route: Route::SharedSlot,
-            sent: 0,
+            unsent: 0,
             lease: None,
             peer,
             bounce: Buffer::default(),
@@ -118,10 +126,10 @@ impl SharedLink {
     }
 
     #[inline(always)]
-    pub(super) fn begin(&mut self, [sent, _]: &Flows<'_>, choose: impl FnOnce() -> Method) {
+    pub(super) fn begin(&mut self, [sent, _]: &Flows<'_>, choose: impl FnOnce() -> Choice) {
         let bytes = sent.bytes();
         self.posted.flexible = sent.call.flexible;
-        self.first_round = true;
+        (self.first_round, self.wants_trials) = (true, false);
         let is_large = bytes >= sent.call.runtime.settings().large_message;
         if !(is_large && sent.call.flexible && self.peer_was_flexible && self.offer(sent, choose()))
         {
@@ -143,7 +151,8 @@ impl SharedLink {
 
     #[inline(always)]
     fn post_first(&mut self, sent: &Flow<'_>, bytes: usize, stage: Stage) {
-        let header = Header { length: bytes as u64, ..sent.call.header };
+        let header =
+            Header { length: bytes as u64, manner: self.wants_trials.into(), ..sent.call.header };
         // SAFETY: the outbox is ours to write, and has an aligned place for a header.
         unsafe { self.trade.outbox().header().cast::<Header>().write(header) };
         self.post(stage);
@@ -169,14 +178,17 @@ impl SharedLink {
 
     /// Posts an offer, unless the method needs none or does not apply.
     #[inline(never)]
-    fn offer(&mut self, sent: &Flow<'_>, method: Method) -> bool {
+    fn offer(&mut self, sent: &Flow<'_>, Choice { method, wants_trials }: Choice) -> bool {
+        self.wants_trials = wants_trials;
+        let lends = method == Method::Lend
+            || (method == Method::Whole && sent.bytes() > LARGEST_WHOLE_RUNS);
         let stage = match method {
-            Method::Lend if self.lend(sent) => {
+            _ if lends && self.lend(sent) => {
                 self.route = Route::DirectCopy;
                 Stage::Lent
             }
             Method::Lend | Method::Stream if sent.largest_entry() <= LARGEST_STREAMED_ENTRY => {
-                (self.route, self.sent) = (Route::SharedStream, 0);
+                (self.route, self.unsent) = (Route::SharedStream, sent.bytes());
                 self.write_chunk(sent)
             }
             _ => return false,
@@ -206,10 +218,11 @@ impl SharedLink {
         all_written
     }
 
-    /// Writes the next chunk of a stream, or an empty one if we are not streaming.
+    /// Writes the next chunk of a stream, or an empty one if we are not streaming. The last chunk
+    /// goes first: solvers sweep upwards, so it is the one still in cache.
     fn write_chunk(&mut self, sent: &Flow<'_>) -> Stage {
-        let (mut chunk, bytes) = (0..0, sent.bytes());
-        let streaming = self.route == Route::SharedStream && self.sent < bytes;
+        let mut chunk = 0..0;
+        let streaming = self.route == Route::SharedStream && self.unsent > 0;
         if streaming {
             let wanted = CHUNK_BYTES
                 .min(sent.call.runtime.settings().large_message)
@@ -218,9 +231,12 @@ impl SharedLink {
                 // Without room the chunks are only smaller.
                 self.grow(sent, wanted);
             }
-            chunk = self.sent
-                ..sent.boundary_before(self.sent + wanted.min(self.trade.outbox().capacity()));
-            self.sent = chunk.end;
+            let start = match self.unsent.saturating_sub(wanted.min(self.trade.outbox().capacity()))
+            {
+                0 => 0,
+                earliest => sent.boundary_before(earliest + sent.largest_entry() - 1),
+            };
+            chunk = start..std::mem::replace(&mut self.unsent, start);
         }
         let outbox = self.trade.outbox();
         // SAFETY: the outbox is ours to write, and the chunk fits it.
@@ -228,7 +244,7 @@ impl SharedLink {
             outbox.inline().cast::<[usize; 2]>().write([chunk.start, chunk.end]);
             sent.pack(Some(chunk), outbox.body());
         }
-        if streaming && self.sent < bytes { Stage::Chunk } else { Stage::LastChunk }
+        if streaming && self.unsent > 0 { Stage::Chunk } else { Stage::LastChunk }
     }
 
     /// The peer's post for this round, unless it is an offer that we decline.
@@ -245,7 +261,7 @@ impl SharedLink {
             // SAFETY: the post makes the inbox ours to read, and a first one has a header.
             let header: &Header = unsafe { &*self.trade.inbox().header().cast() };
             expected.check(header)?;
-            self.peer_clock = header.clock;
+            (self.peer_clock, self.peer_wants_trials) = (header.clock, header.manner != 0);
         }
         Ok(Some(post))
     }

@@ -95,7 +95,8 @@ pub(super) fn split_evenly(comm: &Communicator, weighted: &[(u128, u64)]) -> Res
     });
     let total = comm.all_reduce(weight_before[sorted.len()], ops::Plus)?;
     let ranks = comm.size() as u128;
-    let targets = (1..ranks).map(|rank| (u128::from(total) * rank).div_ceil(ranks) as u64).collect_vec();
+    let targets =
+        (1..ranks).map(|rank| (u128::from(total) * rank).div_ceil(ranks) as u64).collect_vec();
     let keys = sorted.into_iter().map(|(key, _)| key).collect_vec();
     let bounds = cuts(comm, (&keys, comm.rank()), &targets, |at| weight_before[at], u128::cmp)?;
     let firsts = bounds[1..].iter().map_while(|&at| keys.get(at).copied()).collect_vec();
