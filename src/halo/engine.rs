@@ -290,7 +290,7 @@ impl Engine {
 
     /// Whether a call may begin.
     #[inline(always)]
-    pub(super) fn check_idle(&self) -> Result<()> {
+    pub(crate) fn check_idle(&self) -> Result<()> {
         self.runtime.check()?;
         if let Some((begun, _)) = self.in_flight {
             let error = error!(

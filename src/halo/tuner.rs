@@ -104,7 +104,7 @@ impl Tuner {
                 None => &mut record.fastest_in_window,
             };
             *fastest = (*fastest).min(now - start);
-            if wants_trials || record.has_drifted {
+            if (wants_trials || record.has_drifted) && record.since_trials > TRIAL_CALLS {
                 record.begin_trials();
             }
         }

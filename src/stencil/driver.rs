@@ -25,6 +25,9 @@ use crate::{Boundary, Communicator, DistributedArray, Result, ops, signature};
 
 const MAX_STAGES: usize = 1024;
 
+/// A rank keeps the workspaces of so many sets of arrays.
+const MAX_KEPT: usize = 4;
+
 /// The arrays of a run.
 pub type Fields<'a, T, D> = [&'a mut DistributedArray<T, D>];
 
@@ -39,8 +42,8 @@ pub(super) struct Driver<'a> {
     /// Of what else must be the same on all ranks.
     digest: u64,
     tuning: Tuning,
-    /// For each rank that has run it, by its number, what the latest run left.
-    kept: Mutex<HashMap<usize, Kept>>,
+    /// For each rank that has run it, by its number in the job, what the latest runs left.
+    kept: Mutex<HashMap<usize, Vec<Kept>>>,
 }
 
 /// What a rank keeps for another run like the last.
@@ -166,11 +169,12 @@ impl<'a> Driver<'a> {
             useful_depth(call.every.unwrap_or(usize::MAX).min(call.all.len())),
         );
         let (era, counters) = (comm.runtime().era(), comm.runtime().counters());
-        let kept = self
-            .kept
-            .lock()
-            .remove(&comm.rank())
-            .filter(|kept| kept.comm.is(comm) && kept.purpose == purpose && kept.era == era);
+        let job_rank = comm.runtime().rank();
+        let mut others = self.kept.lock().remove(&job_rank).unwrap_or_default();
+        others.retain(|kept| kept.era == era);
+        let same_arrays = |kept: &mut Kept| kept.comm.is(comm) && kept.purpose.0 == purpose.0;
+        let kept = others.extract_if(.., same_arrays).next().filter(|kept| kept.purpose == purpose);
+        others.drain(..others.len().saturating_sub(MAX_KEPT - 1));
         // Set-up is collective, so what one rank has lost, all build anew.
         let mut workspace = match (comm.all_reduce(u8::from(kept.is_some()), ops::Min)?, kept) {
             (1, Some(kept)) => kept.workspace,
@@ -213,7 +217,8 @@ impl<'a> Driver<'a> {
             }
             Ok::<(), crate::Error>(())
         })?;
-        self.kept.lock().insert(comm.rank(), Kept { comm: comm.clone(), purpose, era, workspace });
+        others.push(Kept { comm: comm.clone(), purpose, era, workspace });
+        self.kept.lock().insert(job_rank, others);
         Ok(())
     }
 
@@ -257,6 +262,7 @@ impl<'a> Driver<'a> {
                 first.owned_ranges(),
                 first.shape()
             );
+            field.halo().check_idle()?;
             field.check_walls()?;
         }
         let named = self

@@ -12,7 +12,7 @@ use crate::error::ensure;
 
 const MAX_DEPTH: usize = 64;
 
-/// The depths that the driver chooses among.
+/// The depths that the driver chooses among, beside an exchange before each stage.
 const DEPTHS: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 
 /// What things cost one core, in nanoseconds. Only their proportions matter.
@@ -110,6 +110,8 @@ fn batch(plane_bytes: f64) -> usize {
 /// What the model knows of a round.
 struct Outline {
     steps: f64,
+    /// Whether it has deep ghosts, rather than the arrays' own.
+    is_deep: bool,
     /// For each axis, the mean margin of the computing, and the widest of the loads.
     margins: Vec<[f64; 2]>,
     computes: f64,
@@ -121,15 +123,18 @@ struct Outline {
 }
 
 impl Problem<'_> {
-    /// The best depth for this rank, up to `most`. A rank with no cells does not mind.
+    /// The best depth for this rank, up to `most`; zero for an exchange before each stage. A rank with
+    /// no cells does not mind.
     pub(super) fn best_depth(&self, most: usize) -> usize {
-        let depths = DEPTHS.into_iter().filter(|&depth| depth <= most && count(self.block) > 0);
-        let costs = depths.map(|depth| (depth, self.search(Some(depth)).0));
+        let depths = DEPTHS.into_iter().filter(|&depth| depth <= most);
+        let depths = [0].into_iter().chain(depths).filter(|_| count(self.block) > 0);
+        let costs = depths.map(|depth| (depth, self.search(&self.outlines(depth)).0));
         let best = || costs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(most, |(depth, _)| depth);
         self.tuning.depth.unwrap_or_else(best)
     }
 
-    pub(super) fn best_tiles(&self, depth: Option<usize>) -> Tiles {
+    pub(super) fn best_tiles(&self, depth: usize) -> Tiles {
+        let outlines = self.outlines(depth);
         let counts: Vec<_> = match &self.tuning.tile {
             _ if count(self.block) == 0 => vec![1; self.block.len()],
             Some(tile) => self
@@ -138,29 +143,34 @@ impl Problem<'_> {
                 .zip(lifted(1, tile.clone()))
                 .map(|(cells, tile)| cells.len().div_ceil(tile))
                 .collect(),
-            None => self.search(depth).1,
+            None => self.search(&outlines).1,
         };
         let threads = self.threads.min(counts.iter().product()).max(1);
-        let plane_bytes = self.plane_bytes(&self.outline(depth.unwrap_or(1)), &counts);
+        let plane_bytes =
+            outlines.iter().map(|outline| self.plane_bytes(outline, &counts)).fold(0.0, f64::max);
         Tiles { counts, threads, batch: batch(plane_bytes) }
     }
 
     /// The cheapest tiles that cutting one axis at a time, each time the best, comes across.
-    fn search(&self, depth: Option<usize>) -> (f64, Vec<usize>) {
-        let outline = self.outline(depth.unwrap_or(1));
+    fn search(&self, outlines: &[Outline]) -> (f64, Vec<usize>) {
+        let cost = |counts: &[usize]| {
+            outlines.iter().map(|outline| self.cost(outline, counts)).sum::<f64>()
+        };
+        let overflows = |counts: &[usize]| {
+            outlines
+                .iter()
+                .any(|outline| self.working_set(outline, counts) > CACHE_SHARES[0] as f64 / 2.0)
+        };
         let mut counts = vec![1; self.block.len()];
-        let mut best = (self.cost(&outline, &counts), counts.clone());
+        let mut best = (cost(&counts), counts.clone());
         let threads = self.threads.min(count(self.block));
-        while counts.iter().product::<usize>() < threads
-            || self.working_set(&outline, &counts) > CACHE_SHARES[0] as f64 / 2.0
-        {
+        while counts.iter().product::<usize>() < threads || overflows(&counts) {
             let finer = |axis: usize| {
                 let mut finer = counts.clone();
                 finer[axis] += finer[axis].div_ceil(3);
                 // More tiles along the first axis serve only to feed the threads.
                 let is_of_use = axis > 0 || counts.iter().product::<usize>() < threads;
-                (is_of_use && finer[axis] <= self.block[axis].len())
-                    .then(|| (self.cost(&outline, &finer), finer))
+                (is_of_use && finer[axis] <= self.block[axis].len()).then(|| (cost(&finer), finer))
             };
             let Some(next) = (0..counts.len()).filter_map(finer).min_by(|a, b| a.0.total_cmp(&b.0))
             else {
@@ -174,7 +184,7 @@ impl Problem<'_> {
                 let unit =
                     (1..=threads).find(|unit| (unit * others).is_multiple_of(threads)).unwrap_or(1);
                 even[axis] = even[axis].next_multiple_of(unit).min(self.block[axis].len());
-                let cost = self.cost(&outline, &even);
+                let cost = cost(&even);
                 if cost < best.0 {
                     best = (cost, even);
                 }
@@ -186,8 +196,17 @@ impl Problem<'_> {
         best
     }
 
-    fn outline(&self, steps: usize) -> Outline {
-        let round = Round::new(self.program, 0..steps * self.program.stages.len());
+    /// The rounds that make up `depth` steps, or at depth zero one step.
+    fn outlines(&self, depth: usize) -> Vec<Outline> {
+        let stages = self.program.stages.len();
+        match depth {
+            0 => (0..stages).map(|stage| self.outline(stage..stage + 1, 1)).collect(),
+            _ => vec![self.outline(0..depth * stages, depth)],
+        }
+    }
+
+    fn outline(&self, stages: Range<usize>, steps: usize) -> Outline {
+        let round = Round::new(self.program, stages.clone());
         let computes = round
             .tasks
             .iter()
@@ -198,10 +217,9 @@ impl Problem<'_> {
             let total: usize = computes.iter().map(|task| task.margin[axis]).sum();
             [total as f64 / computes.len().max(1) as f64, widest[axis] as f64]
         };
-        let reads = self
-            .program
-            .stages
-            .iter()
+        let reads = stages
+            .clone()
+            .map(|stage| &self.program.stages[stage % self.program.stages.len()])
             .flat_map(|stage| self.program.widths(stage).into_iter().zip(stage.reads()));
         let neighbours = reads.map(|((_, widths), (_, reach))| {
             let spans = widths.iter().map(|[prev, next]| (prev + next) as f64);
@@ -213,9 +231,10 @@ impl Problem<'_> {
         });
         Outline {
             steps: steps as f64,
+            is_deep: stages.len() > 1,
             margins: (0..self.block.len()).map(along).collect(),
             computes: computes.len() as f64,
-            reads: neighbours.sum::<f64>() * steps as f64,
+            reads: neighbours.sum(),
             loads: round.loads().count() as f64,
             stores: round.changes.len() as f64,
             planes: round.waiting_planes(),
@@ -278,7 +297,7 @@ impl Problem<'_> {
             + size(0, counts, 0..1) * tasks * cost::BATCH
                 / batch(self.plane_bytes(outline, counts)) as f64;
         let ghosts = size(1, &vec![1; axes], 0..axes) - cells;
-        if in_memory && outline.steps > 1.0 && ghosts > MOST_GHOSTS * cells {
+        if in_memory && outline.is_deep && ghosts > MOST_GHOSTS * cells {
             return f64::INFINITY;
         }
         let far = usize::from(self.far);

@@ -115,7 +115,7 @@ impl Workspace {
                 .map(|at_wall| if depth.is_some() && at_wall && !wraps[axis] { 0 } else { margin })
         });
         let mut rims = rims.collect_vec();
-        let Tiles { counts, threads, batch } = problem.best_tiles(depth);
+        let Tiles { counts, threads, batch } = problem.best_tiles(depth.unwrap_or(0));
         let spans = |axis: usize| {
             depth.is_some() && axis > 0 && counts[axis] == 1 && block[axis].len() == shape[axis]
         };

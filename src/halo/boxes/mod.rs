@@ -199,6 +199,11 @@ impl BoxHalo {
         self.engine.memory_bytes()
     }
 
+    /// Fails if a call is in flight.
+    pub(crate) fn check_idle(&self) -> Result<()> {
+        self.engine.check_idle()
+    }
+
     /// The same on all ranks, and on no other plan.
     pub(crate) fn id(&self) -> u64 {
         self.engine.id

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use ndhalo::ErrorKind::{InvalidArgument, Mismatch, Other, Panicked};
+use ndhalo::ErrorKind::{CallOrder, InvalidArgument, Mismatch, Other, Panicked};
 use ndhalo::ndarray::Ix2;
 use ndhalo::{
     BoxBounds, Communicator, Decomposition, DistributedArray, Error, HaloBounds, Reach, Result,
@@ -45,6 +45,9 @@ fn a_stencil_must_fit_its_arrays() {
             InvalidArgument,
             &["field 1", "one decomposition"],
         );
+        drop(u.exchange_begin()?);
+        assert_error(doubling(&[-1, 0]).apply(&mut u, 8), CallOrder, &["in flight"]);
+        u.exchange_finalize()?;
         assert_eq!(u.sum()?, 36.0);
         doubling(&[-1, 0]).apply(&mut u, 3)?;
         assert_eq!(u.sum()?, 8.0 * 36.0);

@@ -1,6 +1,8 @@
 //! Callbacks, and the driver's own choices on arrays that need several tiles.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ndhalo::ndarray::{Ix1, Ix3, s};
 use ndhalo::{Boundary, BoxBounds, DistributedArray, HaloBounds, Reach, Scheme, Side, Steps};
@@ -65,6 +67,27 @@ fn a_block_of_many_tiles_moves_diagonally() {
                 number([0, 1, 2].map(|axis| (first[axis] + own[axis] + moved[axis]) % shape[axis]))
             );
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn many_stages_on_small_blocks_are_not_computed_in_deep_margins() {
+    let (side, stages) = (8, 60);
+    on_rank_counts(&[2], &[SHARED], |comm| {
+        let calls = AtomicUsize::new(0);
+        let mut scheme = Scheme::<usize, 3>::new();
+        for _ in 0..stages {
+            scheme = scheme.stage([(0, Reach::star(1))], [0], |[u], _| {
+                calls.fetch_add(1, Relaxed);
+                [u[[0, 0, -1]] + 1]
+            });
+        }
+        let mut u =
+            DistributedArray::<usize, Ix3>::zeros(comm, [side; 3], HaloBounds::periodic(1))?;
+        scheme.run(&mut [&mut u], 2)?;
+        assert!(u.owned().iter().all(|&cell| cell == 2 * stages));
+        assert!(calls.load(Relaxed) <= 2 * (2 * stages * u.owned().len()), "{calls:?} calls");
         Ok(())
     });
 }
