@@ -55,9 +55,10 @@ def describe(array: Any) -> Description:
     """Where an array is, and the stream that its library orders work on it by."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor) and array.is_cuda:
-        # Neither of PyTorch's protocols names its stream.
-        stream = torch.cuda.current_stream(array.get_device()).cuda_stream
-        return _by_dlpack(array, stream or LEGACY_STREAM, waiter=NO_STREAM)
+        # PyTorch lends only the current device's tensors, and neither protocol names its stream.
+        with torch.cuda.device(array.get_device()):
+            stream = torch.cuda.current_stream().cuda_stream
+            return _by_dlpack(array, stream or LEGACY_STREAM, waiter=NO_STREAM)
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is not None:
         return _by_interface(array, interface)

@@ -1,7 +1,7 @@
 //! What is refused says why, changes nothing, and leaves the plan usable.
 
 use ndhalo::ErrorKind::{CallOrder, InvalidArgument, Mismatch, System};
-use ndhalo::cuda::{DeviceArray, DeviceBuffer, DeviceView, Gpu};
+use ndhalo::cuda::{Arithmetic, DeviceArray, DeviceBuffer, DeviceView, Gpu};
 use ndhalo::num_complex::Complex64;
 use ndhalo::ops::{self, OpKind};
 use ndhalo::{Boundary, BoxBounds, BoxHalo, DistributedArray, HaloBounds, Side, SpanHalo, Walls};
@@ -37,6 +37,7 @@ fn bad_arrays_ops_and_orders_are_refused() {
             &["no order"],
         );
         refused(cells.shaped(&[7, 7]).map(drop), &["`shape`", "60000 values"]);
+        refused(cells.view().computing_as(Arithmetic::Half).map(drop), &["2 bytes", "have 8"]);
         refused(cells.copy_from_host(&[1]), &["length 1"]);
         // SAFETY: each is either refused, or within the buffer.
         unsafe {

@@ -3,7 +3,8 @@
 use std::convert::identity;
 
 use bytemuck::Pod;
-use ndhalo::cuda::{DeviceBuffer, DeviceHalo, Gpu};
+use half::bf16;
+use ndhalo::cuda::{Arithmetic, DeviceBuffer, DeviceHalo, Gpu};
 use ndhalo::num_complex::Complex32;
 use ndhalo::ops::OpKind::{self, *};
 use ndhalo::{HaloBounds, HaloImpl, Result, Route, SpanHalo};
@@ -137,6 +138,36 @@ fn every_number_type_computes_as_on_the_host() {
             checker.check(inexact, Some((Max, |a, b| if b > a || b.is_nan() { b } else { a })))?;
             checker.check(narrow, Some((Plus, |a, b| a + b)))?;
             checker.check(narrow, Some((Multiplies, |a, b| a * b)))
+        })
+    });
+}
+
+/// Python's tests hold the other two kinds of [`Arithmetic`] to NumPy.
+#[test]
+fn every_bfloat16_computes_as_in_the_half_crate() {
+    let owners = Vec::from_iter((0..=u16::MAX).map(bf16::from_bits));
+    // Sums are inexact only between numbers of about the same size.
+    let mut rng = fastrand::Rng::with_seed(0);
+    let ghosts =
+        Vec::from_iter((0..=u16::MAX).map(|bits| bf16::from_bits(bits ^ rng.u16(..) & 0x87ff)));
+    let ops: [Op<bf16>; 3] = [
+        (Plus, |a, b| a + b),
+        (Multiplies, |a, b| a * b),
+        (Min, |a, b| if b < a || b.is_nan() { b } else { a }),
+    ];
+    on_gpu_counts(&[1], |comm, gpu| {
+        let bounds = HaloBounds { prev: 0, next: owners.len(), periodic: true };
+        let mut halo = SpanHalo::new(comm, owners.len(), bounds)?.to_device(gpu)?;
+        ops.iter().try_for_each(|&(op, reference)| {
+            let mut cells = DeviceBuffer::from_host(gpu, &[&owners[..], &ghosts].concat())?;
+            halo.reduce(cells.view().computing_as(Arithmetic::Bfloat16)?, op)?;
+            for ((&a, &b), got) in owners.iter().zip(&ghosts).zip(cells.to_host()?) {
+                let expected = reference(a, b);
+                let agree =
+                    got.to_bits() == expected.to_bits() || got.is_nan() && expected.is_nan();
+                assert!(agree, "{op:?} of {a} and {b} is {expected}, not {got}");
+            }
+            Ok(())
         })
     });
 }

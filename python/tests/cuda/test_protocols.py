@@ -1,6 +1,9 @@
 """GPU plans against the host's, on arrays that speak just one protocol. They need no array library."""
 
 import gc
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,6 +32,18 @@ class ByDlpack:
         return self.cells.__dlpack__(stream=stream)
 
 
+class ByNumpysDlpack:
+    """A versioned capsule that NumPy makes, without ever following the address."""
+
+    def __init__(self, cells, *, is_read_only=False):
+        interface = cells.__cuda_array_interface__
+        self.__array_interface__ = interface | {"data": (interface["data"][0], is_read_only)}
+        self.cells, self.__dlpack_device__ = cells, cells.__dlpack_device__
+
+    def __dlpack__(self, *, stream, max_version):
+        return np.asarray(self).__dlpack__(max_version=max_version)
+
+
 def uploaded(comm, values):
     """A container whose `owned` view holds `values` on this rank, with gaps between its rows."""
     shape = (comm.size * len(values), *values.shape[1:])
@@ -38,7 +53,7 @@ def uploaded(comm, values):
     return host.to_device()
 
 
-@pytest.mark.parametrize("protocol", [ByInterface, ByDlpack])
+@pytest.mark.parametrize("protocol", [ByInterface, ByDlpack, ByNumpysDlpack])
 @on_ranks(2)
 def test_box_halos_match_the_host(comm, protocol):
     boundary = ["periodic", ("constant", "anti_reflect")]
@@ -88,6 +103,34 @@ def test_halves_and_bools_compute_as_numpy_does(comm, dtype):
             np.testing.assert_array_equal(copy.to_host().owned[:size], ufunc(owners, ghosts))
 
 
+@on_ranks(1)
+def test_a_tensor_is_borrowed_with_its_device_current(comm, monkeypatch):
+    """A stand-in for PyTorch, which refuses to lend a tensor of any other device."""
+    current = []
+
+    class Tensor(ByDlpack):
+        is_cuda = True
+
+        def get_device(self):
+            return self.__dlpack_device__()[1]
+
+        def __dlpack__(self, stream):
+            assert (current, stream) == ([self.get_device()], -1)
+            return super().__dlpack__(stream)
+
+    @contextmanager
+    def device(number):
+        current.append(number)
+        yield
+        current.pop()
+
+    cuda = SimpleNamespace(device=device, current_stream=lambda: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=cuda))
+    copy = uploaded(comm, np.arange(4.0))
+    ndhalo.SpanHalo(comm, 2 * comm.size, 1, "periodic").to_device().exchange(Tensor(copy.owned))
+    assert copy.to_host().owned.tolist() == [2, 1, 2, 1]
+
+
 @on_ranks(2)
 def test_containers_move_both_ways_and_views_keep_their_memory(comm):
     host = ndhalo.DistributedArray(comm, (8, 3), "i4", boundary=["periodic", "constant"])
@@ -132,6 +175,7 @@ def test_bad_input_is_refused_and_changes_nothing(comm):
         (ByInterface(cells, data=(values.ctypes.data, False)), "host memory"),
         ([[1.0, 2.0]], "`__dlpack__`"),
         (ByInterface(cells, data=(cells.__cuda_array_interface__["data"][0], True)), "read-only"),
+        (ByNumpysDlpack(cells, is_read_only=True), "read-only"),
         (ByInterface(cells, mask=cells), "mask"),
         (ByInterface(cells, shape=(3,)), "4 entries"),
         (ByInterface(cells, strides=(0,)), "broadcast"),
