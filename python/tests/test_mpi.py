@@ -161,3 +161,15 @@ def test_the_launcher_of_another_mpi_is_noticed(mpis):
     process = wrong.python("import ndhalo; ndhalo.run(print)")
     assert process.returncode == 1
     assert "sees a job of 1" in process.stderr
+
+
+def test_a_fatal_error_prints_once(mpi):
+    source = """
+        import ndhalo
+
+        ndhalo.run(lambda comm: comm.fatal(f"no input for {comm.rank}"), 2)
+    """
+    for process in [python(source), mpi.python(source)]:
+        assert process.returncode == 1
+        assert process.stderr.count("no input") == 1
+        assert "fatal error on rank 0: no input for 0" in process.stderr

@@ -99,7 +99,7 @@ impl<'a> Batch<'a> {
         self.with(|| Operation::receive(buffer, Some(from), Some(tag)))
     }
 
-    /// Builds the operation in its place, which saves a third of a small batch's time.
+    /// Builds the operation in its place: copying it there would show in a small batch's time.
     #[inline(always)]
     fn with(mut self, operation: impl FnOnce() -> Operation<'a>) -> Self {
         self.operations.extend(std::iter::once_with(operation));

@@ -71,7 +71,11 @@ impl Profile {
         let text = report.to_string();
         eprintln!("{text}Written to {}", self.folder.display());
         let contents = [format!("{:#}\n", report.to_json()), text, timeline::to_json(&ranks)];
-        let write = |(name, contents)| fs::write(self.folder.join(name), contents);
+        let write = |(name, contents)| {
+            // Overwriting makes ext4 wait for the disk. If removing fails, the write has its say.
+            let _ = fs::remove_file(self.folder.join(name));
+            fs::write(self.folder.join(name), contents)
+        };
         FILES
             .into_iter()
             .zip(contents)

@@ -179,7 +179,10 @@ impl<'a> Report<'a> {
             let sent = |&(rank, _): &(usize, _)| {
                 self.peers(rank, plan).map(move |(peer, bytes)| (bytes[0], rank, peer))
             };
-            if let Some((bytes, rank, peer)) = ranks.iter().flat_map(sent).max() {
+            let is_to_another = |&(_, rank, peer): &(u64, usize, u64)| rank as u64 != peer;
+            if let Some((bytes, rank, peer)) =
+                ranks.iter().flat_map(sent).filter(is_to_another).max()
+            {
                 write!(f, "; most bytes {bytes}, from rank {rank} to {peer}")?;
             }
             writeln!(f)?;
