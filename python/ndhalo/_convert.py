@@ -5,7 +5,7 @@
 
 import operator
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
 from typing import Any
 
@@ -123,7 +123,7 @@ def _as_ragged(given: Any, name: str) -> Ragged | None:
         if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(given.values):
             raise ArgumentError(f"the offsets of {name} must rise from 0 to the number of values")
         return given
-    if not isinstance(given, Iterable) or isinstance(given, str):
+    if not np.iterable(given) or isinstance(given, str):
         raise ArgumentError(
             f"{name} is {shown(given)}; pass a list of lists, or an `ndhalo.Ragged`"
         )

@@ -45,7 +45,10 @@ def part_of(mesh: Any, periodic: bool) -> MeshPart:
     node_tags = np.zeros(len(points), "i8")
     for kind, own_dimension, corners, nodes, block_tags in blocks:
         if own_dimension == dimension:
-            part.add_cells(np.arange(cells, cells + len(nodes)), kind, nodes, block_tags)
+            # Gmsh 2.2 repeats an element for each physical group that it is in.
+            firsts = np.flatnonzero(np.r_[True, (nodes[1:] != nodes[:-1]).any(axis=1)])
+            own_tags = np.broadcast_to(block_tags, len(nodes))[firsts]
+            part.add_cells(cells + firsts, kind, nodes[firsts], own_tags)
             cells += len(nodes)
         if own_dimension == dimension - 1:
             part.tag_facets(nodes[:, :corners], block_tags)
@@ -62,12 +65,16 @@ def _read(path: Path) -> Any:
     meshio = require("meshio", "meshio")
     try:
         with path.open("rb") as file:
-            # Otherwise meshio first tries another format with the same suffix, and says so.
-            is_gmsh = file.read(11) == b"$MeshFormat"
-        return meshio.read(path, "gmsh" if is_gmsh else None)
+            start = file.read(11)
+        if not start:
+            raise EOFError("the file is empty")
+        # Otherwise meshio first tries another format with the same suffix, and says so.
+        return meshio.read(path, "gmsh" if start == b"$MeshFormat" else None)
     # Its readers raise what they happen to, and it exits if none of them succeeds.
     except (Exception, SystemExit) as cause:
-        reason = "meshio does not understand it" if isinstance(cause, SystemExit) else repr(cause)
+        reason = f"{type(cause).__name__}: {cause}"
+        if isinstance(cause, SystemExit):
+            reason = "meshio does not understand it"
         raise ArgumentError(f"cannot read the mesh {str(path)!r}: {reason}") from cause
 
 

@@ -89,12 +89,20 @@ pub(crate) fn count_or(
     value.map_or(Ok(default), |value| count(value, name))
 }
 
-/// The items of a list, a tuple or an array; `None` for a number or a string.
+/// Whether it is a list, a tuple, an array or the like, and not a number or a string.
+fn is_list(value: &Bound<'_, PyAny>) -> bool {
+    !value.is_instance_of::<PyString>() && value.len().is_ok()
+}
+
+/// The items of a short list, such as one with an item for each axis; `None` if it is no list.
 pub(crate) fn items<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
-    if value.is_instance_of::<PyString>() || value.len().is_err() {
+    const MOST: usize = 1 << 16;
+    if !is_list(value) {
         return Ok(None);
     }
-    value.try_iter()?.collect::<PyResult<_>>().map(Some)
+    let items: Vec<_> = value.try_iter()?.take(MOST + 1).try_collect()?;
+    require!(items.len() <= MOST, "{} has too many items; pass at most {MOST}", shown(value));
+    Ok(Some(items))
 }
 
 /// [`items`] of an argument that must have some.
@@ -108,10 +116,7 @@ pub(crate) fn list<'py>(
 
 /// A shape or an index: one count, or one for each axis.
 pub(crate) fn counts(value: &Bound<'_, PyAny>, name: &str) -> PyResult<Vec<usize>> {
-    match items(value)? {
-        None => Ok(vec![count(value, name)?]),
-        Some(_) => integers(value, name),
-    }
+    if is_list(value) { integers(value, name) } else { Ok(vec![count(value, name)?]) }
 }
 
 /// The types that [`integers`] converts to.

@@ -1,10 +1,19 @@
 """Programs that must neither crash the interpreter nor hang it. Each gets its own."""
 
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
-from support import output_of, python
+from support import FULL, launch, output_of, python
+
+
+def test_no_argument_crashes_a_call():
+    command = [sys.executable, Path(__file__).with_name("odd_arguments.py"), *["--full"] * FULL]
+    # Each thread reserves some of the memory that the program allows itself.
+    process = launch(command, env={"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"})
+    assert process.returncode == 0, process.stdout[-300:] + process.stderr
 
 
 def test_arrays_and_plans_may_be_dropped_in_flight():

@@ -128,6 +128,17 @@ def test_views_are_no_copies_and_a_mesh_cannot_be_written(comm):
     assert np.unique(positions).tolist() == [0, 1]
 
 
+def test_the_package_loads_no_mpi():
+    process = python("""
+        import ndhalo
+
+        ndhalo.run(lambda comm: comm.barrier(), 2)
+        print(open("/proc/self/maps").read())
+    """)
+    assert "_native.abi3.so" in output_of(process)
+    assert "libmpi" not in process.stdout
+
+
 def test_the_extras_are_optional_and_named_when_missing():
     process = python("""
         import sys

@@ -1,5 +1,6 @@
 """Graphs, meshes and their fields against the whole mesh on one rank."""
 
+import meshio
 import numpy as np
 import pytest
 from hypothesis import given
@@ -101,6 +102,17 @@ def test_a_mesh_from_meshio_assembles_as_ufunc_at(comm, partition):
     around.combine("plus")
     np.add.at(expected, np.concatenate(whole), 1)
     assert_array_equal(around.local, expected[nodes.ids])
+
+
+@on_ranks()
+def test_an_element_in_two_physical_groups_is_one_cell(comm):
+    blocks = [("line", [[0, 1], [0, 1]]), ("triangle", [[0, 1, 2], [0, 1, 2], [1, 3, 2]])]
+    tags = {"gmsh:physical": [[7, 8], [1, 2, 2]]}
+    source = meshio.Mesh([[0, 0], [1, 0], [0, 1], [1, 1]], blocks, cell_data=tags)
+    mesh = ndhalo.Mesh.from_meshio(comm, source)
+    field = ndhalo.MeshField(mesh.cells, "i8", 2)
+    field.local = np.c_[mesh.cells.ids.astype("i8"), mesh.cell_tags]
+    assert_array_equal(field.gather(), [[0, 1], [2, 2]] if comm.rank == 0 else None)
 
 
 @on_ranks()
@@ -210,6 +222,9 @@ def test_bad_meshes_are_refused_on_every_rank(comm, shared_folder):
         ndhalo.Mesh.from_meshio(comm, shared_folder / "missing.msh")
     if comm.rank == 0:
         (shared_folder / "cut.msh").write_text("$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\nx")
+        (shared_folder / "empty.msh").touch()
+    with refused("empty.msh", "the file is empty"):
+        ndhalo.Mesh.from_meshio(comm, shared_folder / "empty.msh")
     with refused("cannot read the mesh", "cut.msh"):
         ndhalo.Mesh.from_meshio(comm, shared_folder / "cut.msh")
     with refused("meshio.Mesh"):
