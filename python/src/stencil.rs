@@ -24,8 +24,8 @@ type AnyStencil = Arc<dyn Any + Send + Sync>;
 /// A step that replaces each cell by a weighted sum of its neighbours.
 ///
 /// `table` maps offsets to weights. With `previous`, a step also adds that table's terms of the
-/// time level before, as for the wave equation. Products are added in the table's order, so the
-/// result has the bits of that sum in NumPy. Ranks may share one stencil.
+/// time level before, as for the wave equation. Products are added in the order of
+/// `sorted(table)`, so the result has the bits of that sum in NumPy. Ranks may share one stencil.
 ///
 /// `depth` (the steps between two exchanges), `tile` and `overlap` override what it would choose,
 /// and never change a result.

@@ -14,7 +14,7 @@ SMOOTH = {-1: 0.25, 0: 0.5, 1: 0.25}
 
 def terms(whole, table, mode):
     wide = np.pad(whole, 2, mode)
-    for offset, weight in table.items():
+    for offset, weight in sorted(table.items()):
         steps = np.atleast_1d(offset)
         cells = tuple(slice(2 + k, 2 + k + n) for k, n in zip(steps, whole.shape, strict=True))
         yield whole.dtype.type(weight) * wide[cells]
