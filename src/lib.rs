@@ -6,6 +6,7 @@
 //! | Write a stencil solver | [`DistributedArray`]; or [`BoxHalo`] on arrays of your own |
 //! | Write a mesh or sparse-matrix code | [`Mesh`], [`Graph`], [`MeshField`], [`SharedNodes`] |
 //! | Exchange ghosts in plain buffers | [`SpanHalo`], [`UnstructuredHalo`], or [`HaloImpl`] with your own [`Group`] |
+//! | Survive the loss of a rank | [`recovery`] |
 //!
 //! A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries that others own. An
 //! *exchange* copies owners into ghosts, and a *reduce* combines ghosts into owners with one of the
@@ -94,6 +95,7 @@ mod manual {
         halos: "../docs/halos.md",
         meshes: "../docs/meshes.md",
         profile: "../docs/profile.md",
+        recovery: "../docs/recovery.md",
         running: "../docs/running.md",
         stencils: "../docs/stencils.md",
     }

@@ -9,7 +9,7 @@ A rank *owns* some entries, and its *halo* holds *ghosts*: copies of entries tha
 *collective* must be made by every rank, in the same order.
 """
 
-from . import cuda, partition
+from . import cuda, partition, recovery
 from ._errors import ArgumentError, Error
 from ._messages import Event
 from ._names import Boundary, Op
@@ -50,6 +50,7 @@ from ._native import (
 from ._plot import plot_owners
 from ._ragged import Ragged
 from ._run import run
+from .recovery import Recovery
 
 __all__ = [
     "ArgumentError",
@@ -77,6 +78,7 @@ __all__ = [
     "Op",
     "Ragged",
     "RaggedField",
+    "Recovery",
     "Redistribution",
     "Region",
     "Request",
@@ -91,6 +93,7 @@ __all__ = [
     "cuda",
     "partition",
     "plot_owners",
+    "recovery",
     "run",
     "wait_all",
     "wait_any",

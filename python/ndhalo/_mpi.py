@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import time
 import weakref
 from typing import TYPE_CHECKING, Any
@@ -68,6 +69,42 @@ def world(variable: str, processes: int) -> "Intracomm | None":
 
 def open_job(comm: Any, settings: Settings | None) -> Communicator:
     """Starts ndhalo on the ranks of `comm`. Collective."""
+    job = _seat_on(comm, settings).start()
+    _open[job] = None
+    return job
+
+
+def seat_with_spares(comm: Any, settings: Settings | None) -> _native._Seat:
+    """A place in a job after which any process may be dead, and miss the roll call. Collective."""
+    seat = _seat_on(comm, settings)
+    _roll.clear()
+    return seat
+
+
+def has_ulfm() -> bool:
+    """Open MPI has the functions even when it was started without them."""
+    flag = _open_mpi_flag("ompi_ftmpi_enabled")
+    return flag is not None and flag.value
+
+
+def begin_meeting(comm: "Intracomm") -> Any:
+    """A barrier among the living. The one in `MPI_Finalize` can wait for the dead for good."""
+    if (skips_barrier := _open_mpi_flag("ompi_async_mpi_finalize")) is not None:
+        skips_barrier.value = True
+    _unfinished.append(flag := np.ones(1, "i"))
+    return comm.Iagree(flag)
+
+
+def _open_mpi_flag(name: str) -> ctypes.c_bool | None:
+    from mpi4py import MPI
+
+    try:
+        return ctypes.c_bool.in_dll(ctypes.CDLL(MPI.__file__), name)
+    except ValueError:
+        return None
+
+
+def _seat_on(comm: Any, settings: Settings | None) -> _native._Seat:
     if not any(kind.__module__ == "mpi4py.MPI" for kind in type(comm).__mro__):
         raise ArgumentError(f"`comm` is {shown(comm)}; pass a communicator of mpi4py")
     from mpi4py import MPI
@@ -80,9 +117,7 @@ def open_job(comm: Any, settings: Settings | None) -> Communicator:
     _end_before_mpi()
     # Unlike the duplicating that follows, this wait can be interrupted.
     _wait(comm.Ibarrier())
-    job = _native._Seat.for_mpi(MPI.Intracomm(comm), settings).start()
-    _open[job] = None
-    return job
+    return _native._Seat.for_mpi(MPI.Intracomm(comm), settings)
 
 
 def open_grid(cartesian: Any) -> tuple[Communicator, list[int], list[bool]]:

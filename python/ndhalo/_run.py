@@ -1,11 +1,12 @@
 """Starting the ranks, and collecting how they ended."""
 
+import abc
 import atexit
 import contextlib
 import contextvars
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from . import _mpi, _native
@@ -35,16 +36,31 @@ def run(
     and with its number in a note and as the attribute `rank`. Other processes get an
     `ndhalo.Error` that tells of it.
     """
-    if not callable(main):
-        raise ArgumentError(f"`main` is {shown(main)}; pass a function that takes the communicator")
-    if comm is None and (launch := _native._launch()):
-        comm = _mpi.world(*launch)
-    if comm is not None:
+    check_main(main)
+    if (comm := mpi_of(comm)) is not None:
         job = _mpi.open_job(comm, settings)
-        team = [_Rank(main, lambda: job, _mpi.close_job)]
+        team = [_Guest(main, lambda: job, _mpi.close_job)]
     else:
         seats = _native._Seat.for_threads(ranks, settings)
-        team = [_Rank(main, seat.start, _leave) for seat in seats]
+        team = [_Guest(main, seat.start, _leave) for seat in seats]
+    conclude(team)
+    return [rank.result for rank in team]
+
+
+def check_main(main: Callable[..., object]) -> None:
+    if not callable(main):
+        raise ArgumentError(f"`main` is {shown(main)}; pass a function that takes the communicator")
+
+
+def mpi_of(comm: "Comm | None") -> "Comm | None":
+    """The processes to run on: those given, or else a launcher's."""
+    if comm is None and (launch := _native._launch()):
+        return _mpi.world(*launch)
+    return comm
+
+
+def conclude(team: "Sequence[_Rank[Result]]") -> None:
+    """Has all work, and raises the exception that is most to blame."""
     if len(team) == 1:
         team[0].work()
     else:
@@ -52,25 +68,19 @@ def run(
     failed = [rank for rank in team if rank.exception is not None]
     if failed:
         max(failed, key=_Rank.blame).reraise()
-    return [rank.result for rank in team]
 
 
 def _leave(comm: Communicator, exception: BaseException | None) -> None:
     _native._leave([comm], exception)
 
 
-class _Rank(Generic[Result]):
+class _Rank(abc.ABC, Generic[Result]):
     """One rank of this process, from its start to its end."""
 
     result: Result
 
-    def __init__(
-        self,
-        main: Callable[[Communicator], Result],
-        start: Callable[[], Communicator],
-        leave: Callable[[Communicator, BaseException | None], None],
-    ) -> None:
-        self.main, self.start, self.leave = main, start, leave
+    def __init__(self, main: Callable[[Communicator], Result]) -> None:
+        self.main = main
         self.comm: Communicator | None = None
         self.exception: BaseException | None = None
         self.raised_in_main = False
@@ -80,19 +90,9 @@ class _Rank(Generic[Result]):
         self.thread_in_main: int | None = None
         self.is_interrupted = False
 
+    @abc.abstractmethod
     def work(self) -> None:
-        try:
-            self.comm = self.start()
-            try:
-                self.call_main(self.comm)
-            except BaseException as exception:  # noqa: BLE001 - `run` raises it
-                self.exception, self.raised_in_main = exception, True
-            self.leave(self.comm, self.exception)
-        except BaseException as exception:  # noqa: BLE001 - `run` raises it
-            if self.exception is None:
-                self.exception = exception
-        finally:
-            self.ended.set()
+        """Ends with a result or an exception, and sets `ended`."""
 
     def call_main(self, comm: Communicator) -> None:
         try:
@@ -138,13 +138,40 @@ class _Rank(Generic[Result]):
         raise exception
 
 
+class _Guest(_Rank[Result]):
+    """One that joins a job, calls `main` once, and leaves."""
+
+    def __init__(
+        self,
+        main: Callable[[Communicator], Result],
+        start: Callable[[], Communicator],
+        leave: Callable[[Communicator, BaseException | None], None],
+    ) -> None:
+        super().__init__(main)
+        self.start, self.leave = start, leave
+
+    def work(self) -> None:
+        try:
+            self.comm = self.start()
+            try:
+                self.call_main(self.comm)
+            except BaseException as exception:  # noqa: BLE001 - `run` raises it
+                self.exception, self.raised_in_main = exception, True
+            self.leave(self.comm, self.exception)
+        except BaseException as exception:  # noqa: BLE001 - `run` raises it
+            if self.exception is None:
+                self.exception = exception
+        finally:
+            self.ended.set()
+
+
 def _raise_in_thread(thread: int, kind: type[BaseException] | None) -> None:
     """With `None`, it withdraws an exception that the thread has not yet noticed."""
     exception = None if kind is None else ctypes.py_object(kind)
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
 
 
-def _work_in_threads(team: list[_Rank[Result]]) -> None:
+def _work_in_threads(team: Sequence[_Rank[Result]]) -> None:
     # No rank starts until all exist, or they would wait for one that the system refused.
     decided, all_exist = threading.Event(), False
 

@@ -18,6 +18,12 @@ type Ends = (Box<dyn Transport>, Box<dyn Team>);
 #[pyclass(frozen, module = "ndhalo._native", name = "_Seat")]
 pub(crate) struct Seat(Mutex<Option<(Ends, ndhalo::Settings)>>);
 
+impl Seat {
+    pub(crate) fn take(&self) -> PyResult<(Ends, ndhalo::Settings)> {
+        self.0.lock().take().ok_or_else(|| bad!("this rank has already started"))
+    }
+}
+
 #[pymethods]
 impl Seat {
     /// A seat for each of so many threads.
@@ -40,8 +46,7 @@ impl Seat {
 
     /// Collective.
     fn start(&self, py: Python<'_>) -> PyResult<Communicator> {
-        let ((transport, team), settings) =
-            self.0.lock().take().ok_or_else(|| bad!("this rank has already started"))?;
+        let ((transport, team), settings) = self.take()?;
         // SAFETY: both ends were made together, as were those of the other ranks.
         let start = || unsafe { ndhalo::Communicator::from_transport(transport, team, settings) };
         released(py, start).map(Communicator::from)
@@ -54,7 +59,7 @@ pub(crate) fn launch() -> Option<(&'static str, usize)> {
     Launch::detect().map(|launch| (launch.variable, launch.processes))
 }
 
-fn failure(exception: &Bound<'_, PyAny>) -> ndhalo::Error {
+pub(crate) fn failure(exception: &Bound<'_, PyAny>) -> ndhalo::Error {
     let is_interrupt = exception.is_instance_of::<PyKeyboardInterrupt>();
     for_other_ranks(exception, if is_interrupt { ErrorKind::Interrupted } else { ErrorKind::Other })
 }

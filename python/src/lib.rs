@@ -16,6 +16,7 @@ mod lent;
 mod mesh;
 mod mpi;
 mod ops;
+mod recovery;
 mod settings;
 mod stencil;
 mod views;
@@ -46,6 +47,8 @@ mod _native {
         Graph, IndexMap, Isometry, Mesh, MeshField, MeshPart, Migration, RaggedField, SharedNodes,
         curve, metis,
     };
+    #[pymodule_export]
+    use crate::recovery::{Log, Loop, Recovery};
     #[pymodule_export]
     use crate::settings::Settings;
     #[pymodule_export]

@@ -173,3 +173,15 @@ def test_a_fatal_error_prints_once(mpi):
         assert process.returncode == 1
         assert process.stderr.count("no input") == 1
         assert "fatal error on rank 0: no input for 0" in process.stderr
+
+
+def test_spares_need_an_mpi_with_ulfm(mpi):
+    process = mpi.python("""
+        import ndhalo
+
+        try:
+            ndhalo.Recovery(spares=1).run(print)
+        except ndhalo.Error as error:
+            print(error.kind, error)
+    """)
+    assert output_of(process).count("launch the job cannot have spares") == 2

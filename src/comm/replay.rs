@@ -113,7 +113,9 @@ impl Runtime {
 
     /// Declares that the plans built since then are built anew in each era.
     pub(crate) fn note_cached_since(&self, counters: Counters) {
-        self.ledger.lock().note_cached_since(counters.tags);
+        if self.era() > 0 {
+            self.ledger.lock().note_cached_since(counters.tags);
+        }
     }
 
     /// Gives the earlier value.

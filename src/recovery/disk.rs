@@ -186,6 +186,10 @@ fn make_folder(path: &Path) -> Result<()> {
 
 /// Puts a whole file at `path`, or none, and gives its checksum.
 fn write_file(path: &Path, mark: &[u8; 8], contents: &Writer<'_>) -> Result<u32> {
+    // A lost rank has written it, and the manifest may list it; equal states may differ in bytes.
+    if let Ok((_, seal)) = open_file(path, mark) {
+        return Ok(seal.checksum);
+    }
     let (parts, draft) = (contents.parts(), path.with_extension("draft"));
     let seal = Seal::over(&parts);
     let write = || {
@@ -200,18 +204,22 @@ fn write_file(path: &Path, mark: &[u8; 8], contents: &Writer<'_>) -> Result<u32>
     Ok(seal.checksum)
 }
 
+/// Reads a file's seal, and leaves it open at its contents.
+fn open_file(path: &Path, mark: &[u8; 8]) -> Result<(File, Seal)> {
+    let metadata = path.metadata().map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::NotFound => error!(Damaged, "it is missing"),
+        _ => Error::from(cause),
+    })?;
+    ensure!(metadata.is_file(), Damaged, "it is no regular file");
+    let (mut file, mut start) = (File::open(path)?, Vec::new());
+    (&mut file).take(SEAL_BYTES as u64).read_to_end(&mut start)?;
+    Ok((file, Seal::read(mark, &start, metadata.len())?))
+}
+
 /// The contents of a file that is whole, and has the `checksum` that a manifest gives it.
 fn read_file(path: &Path, mark: &[u8; 8], checksum: Option<u64>) -> Result<Vec<u8>> {
     let read = || {
-        let metadata = path.metadata().map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::NotFound => error!(Damaged, "it is missing"),
-            _ => Error::from(cause),
-        })?;
-        ensure!(metadata.is_file(), Damaged, "it is no regular file");
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        (&mut file).take(SEAL_BYTES as u64).read_to_end(&mut bytes)?;
-        let seal = Seal::read(mark, &bytes, metadata.len())?;
-        bytes.clear();
+        let ((mut file, seal), mut bytes) = (open_file(path, mark)?, Vec::new());
         file.read_to_end(&mut bytes)?;
         seal.check(&bytes)?;
         ensure!(

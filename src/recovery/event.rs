@@ -43,6 +43,11 @@ pub enum Event {
         /// That of the checkpoint in memory; `None` for the disk's, or else the beginning.
         step: Option<usize>,
     },
+    /// A spare has died while it waited.
+    SpareLost {
+        /// The spares that remain.
+        left: usize,
+    },
     /// A checkpoint on disk cannot be used. It stays where it is.
     Refused(Error),
     /// The loop goes on from a checkpoint on disk.
@@ -55,6 +60,32 @@ pub enum Event {
 }
 
 impl Event {
+    /// Its variant, in snake case.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Committed { .. } => "committed",
+            Self::Written { .. } => "written",
+            Self::Replacing { .. } => "replacing",
+            Self::CaughtUp { .. } => "caught_up",
+            Self::RollingBack { .. } => "rolling_back",
+            Self::SpareLost { .. } => "spare_lost",
+            Self::Refused(_) => "refused",
+            Self::Restarted { .. } => "restarted",
+        }
+    }
+
+    /// The step of the checkpoint that it concerns.
+    pub fn step(&self) -> Option<usize> {
+        match *self {
+            Self::Committed { step }
+            | Self::Written { step, .. }
+            | Self::Replacing { step, .. }
+            | Self::Restarted { step, .. } => Some(step),
+            Self::RollingBack { step, .. } => step,
+            Self::CaughtUp { .. } | Self::SpareLost { .. } | Self::Refused(_) => None,
+        }
+    }
+
     /// Whether it is part of every run, and so not printed by default.
     pub fn is_routine(&self) -> bool {
         matches!(self, Self::Committed { .. } | Self::Written { .. })
@@ -78,6 +109,7 @@ impl fmt::Display for Event {
             Self::RollingBack { lost, step: None } => {
                 write!(f, "having lost ranks {lost:?}, with no checkpoint in memory, all restart")
             }
+            Self::SpareLost { left } => write!(f, "a spare is lost, which leaves {left}"),
             Self::Refused(error) => error.fmt(f),
             Self::Restarted { step, path } => {
                 write!(f, "restarting at step {step} from {}", path.display())
@@ -100,6 +132,13 @@ pub enum Stage {
     AfterLoop,
     /// Agreeing on a loss, serving a spare, or replaying.
     Recovery,
+}
+
+impl Stage {
+    /// Its variant, in snake case.
+    pub fn name(self) -> &'static str {
+        ["set_up", "step", "checkpoint", "after_loop", "recovery"][self as usize]
+    }
 }
 
 /// A moment at which a process can be [killed](super::Recovery::kill_when): before, in the middle

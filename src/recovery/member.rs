@@ -15,7 +15,7 @@ use crate::comm::{PATIENCE, STALL, print_whole};
 use crate::error::{ensure, error};
 use crate::transport::shared::{Commons, CommonsId};
 use crate::transport::{Collective, Split, Team, Transport, thread_job};
-use crate::{Communicator, Result, Settings};
+use crate::{Communicator, Error, Result, Settings};
 
 /// A process with nothing to do looks this often; and more often while a recovery is under way.
 const NAP: Duration = Duration::from_millis(5);
@@ -37,10 +37,12 @@ pub(super) fn serve(
     mut team: Box<dyn Team>,
     main: Main<'_>,
 ) -> Result<Option<usize>> {
+    let began = Instant::now();
     let met = meet_the_others(options, &*transport, &mut *team);
     team.release();
     let (settings, nodes, near) = met.or_else(|error| {
         while !transport.wind_down()? {
+            abort_if_lost(&*transport, began);
             std::thread::yield_now();
         }
         Err(error)
@@ -119,10 +121,10 @@ fn meet_the_others(
         options: options.digest(),
         sample: sample.as_ref().map_or(CommonsId::zeroed(), |sample| sample.1),
     };
-    let all = all_gather(transport, team, own)?;
+    let all = all_gather(transport, team, own);
     let can_map = here.iter().all(|&process| Commons::open(all[process].sample).is_ok());
     let settings = settings.and_then(|settings| options.check().and(check_settings(settings)));
-    let answers = all_gather(transport, team, [can_map, settings.is_ok()].map(u8::from))?;
+    let answers = all_gather(transport, team, [can_map, settings.is_ok()].map(u8::from));
     let settings = settings?;
     if let Some(process) = answers.iter().position(|&[_, is_content]| is_content == 0) {
         return Err(error!(InvalidArgument, "process {process} has refused its settings"));
@@ -153,22 +155,38 @@ fn check_settings(settings: Settings) -> Result<Settings> {
 }
 
 /// A loss this early is not survived.
-fn all_gather<T: Pod>(transport: &dyn Transport, team: &mut dyn Team, own: T) -> Result<Vec<T>> {
+fn all_gather<T: Pod>(transport: &dyn Transport, team: &mut dyn Team, own: T) -> Vec<T> {
     let mut all = vec![T::zeroed(); transport.size()];
     let (data, into) = (bytemuck::bytes_of(&own), all.as_mut_ptr().cast());
+    let began = Instant::now();
     let mut gather = || {
         // SAFETY: both outlive the collective, or else the process ends. All give as many bytes.
         unsafe { team.start(Collective::Gather { data, into, root: None }) }?;
         while !team.test()? {
+            abort_if_lost(transport, began);
             std::thread::yield_now();
         }
         Result::<()>::Ok(())
     };
     if let Err(error) = gather() {
-        print_whole(format!("ndhalo: aborting a job that has not started: {error}"));
-        transport.abort();
+        abort_early(transport, &error);
     }
-    Ok(all)
+    all
+}
+
+/// Ends a wait for the dead, before the relay has started.
+fn abort_if_lost(transport: &dyn Transport, since: Instant) {
+    if since.elapsed() > PATIENCE
+        && let Ok(lost) = transport.lost()
+        && !lost.is_empty()
+    {
+        abort_early(transport, &error!(RankLost, "processes {lost:?} are lost"));
+    }
+}
+
+fn abort_early(transport: &dyn Transport, error: &Error) -> ! {
+    print_whole(format!("ndhalo: aborting a job that has not started: {error}"));
+    transport.abort()
 }
 
 /// Runs `main` once, on a runtime of its own. A replay from logs stops at `last_step`.

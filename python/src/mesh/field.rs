@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use ndhalo::ndarray::Ix2;
+use ndhalo::recovery::State;
 use ndhalo::{HaloBounds, bytemuck};
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -33,7 +34,7 @@ fn typed<T: Element>(field: &mut AnyField) -> &mut ndhalo::MeshField<T> {
 /// An `op` is "plus", "max", "min", "multiplies", "second" or a function `op(current, incoming)`.
 #[pyclass(frozen, module = "ndhalo")]
 pub(crate) struct MeshField {
-    field: Exclusive<AnyField>,
+    pub field: Exclusive<AnyField>,
     map: ndhalo::IndexMap,
     entry: Arc<Entry>,
     memory: Py<Memory>,
@@ -52,6 +53,16 @@ macro_rules! with_field {
 }
 
 impl MeshField {
+    /// `field` is this one's, locked.
+    pub(crate) fn add_to<'a>(
+        &self,
+        state: State<'a>,
+        name: &'a str,
+        field: &'a mut AnyField,
+    ) -> State<'a> {
+        with_element!(self.entry.dtype.element, T => state.field(name, typed::<T>(field)))
+    }
+
     fn holding(
         py: Python<'_>,
         mut field: AnyField,

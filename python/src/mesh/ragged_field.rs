@@ -20,7 +20,7 @@ use crate::views::{copied, ragged_of_items};
 /// `owned` and `local`. Assign to those, or `append`, to change it.
 #[pyclass(frozen, module = "ndhalo")]
 pub(crate) struct RaggedField {
-    field: Exclusive<ndhalo::RaggedField<u8>>,
+    pub field: Exclusive<ndhalo::RaggedField<u8>>,
     map: ndhalo::IndexMap,
     item: Arc<Entry>,
 }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ndhalo::Result;
 use ndhalo::transport::{Envelope, Request, ThreadSupport, Transport};
+use ndhalo::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
-use super::{Mpi, is_complete};
+use super::{Mpi, is_complete, ranks_in};
 use crate::gil::for_transport;
 
 pub(super) struct MpiTransport {
@@ -33,6 +33,9 @@ struct Traffic {
     sent_less_received: i64,
     /// While winding down: a sum over all ranks, and where it will be.
     audit: Option<(Py<PyAny>, Py<PyByteArray>)>,
+    /// Whether ULFM is known to be on, and the agreement that ends a job with spares.
+    has_ulfm: bool,
+    meeting: Option<Py<PyAny>>,
 }
 
 struct Pending {
@@ -225,6 +228,35 @@ unsafe impl Transport for MpiTransport {
                 comm.call_method0("Free")?;
             }
             Ok(is_balanced)
+        })
+    }
+
+    fn lost(&self) -> Result<Vec<usize>> {
+        let lost = self.in_turn(|comm, traffic| {
+            let py = comm.py();
+            if !traffic.has_ulfm {
+                traffic.has_ulfm =
+                    py.import("ndhalo._mpi")?.call_method0("has_ulfm")?.is_truthy()?;
+            }
+            if !traffic.has_ulfm || !comm.call_method0(intern!(py, "Ack_failed"))?.is_truthy()? {
+                return Ok(traffic.has_ulfm.then(Vec::new));
+            }
+            ranks_in(comm, &comm.call_method0("Get_failed")?).map(Some)
+        })?;
+        let remedy =
+            "mpi4py's MPI is running without ULFM; use Open MPI 5 and `mpirun --with-ft ulfm`";
+        lost.ok_or_else(|| Error::new(ErrorKind::Launch, remedy))
+    }
+
+    fn meet(&self) -> Result<bool> {
+        self.in_turn(|comm, traffic| {
+            let Some(request) = &traffic.meeting else {
+                let start = comm.py().import("ndhalo._mpi")?.call_method1("begin_meeting", (comm,));
+                traffic.meeting = Some(start?.unbind());
+                return Ok(false);
+            };
+            // An agreement is complete too when it reports a death that not all had known of.
+            Ok(is_complete(request.bind(comm.py())).unwrap_or(true))
         })
     }
 

@@ -115,3 +115,11 @@ impl Mpi {
 fn is_complete(request: &Bound<'_, PyAny>) -> PyResult<bool> {
     request.call_method0(intern!(request.py(), "Test"))?.is_truthy()
 }
+
+/// The ranks in `comm` of the members of `group`, which it frees.
+fn ranks_in(comm: &Bound<'_, PyAny>, group: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
+    let whole = comm.call_method0("Get_group")?;
+    let members = group.call_method1("Translate_ranks", (comm.py().None(), &whole))?;
+    [group, &whole].iter().try_for_each(|group| group.call_method0("Free").map(drop))?;
+    members.extract()
+}

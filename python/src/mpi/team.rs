@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::{Mpi, is_complete};
+use super::{Mpi, is_complete, ranks_in};
 
 /// The reductions in flight, by the handle of their datatype. MPI hands its callback nothing else,
 /// so each team reduces with datatypes of its own.
@@ -181,10 +181,7 @@ unsafe impl Team for MpiTeam {
                     comm.call_method1("Split_type", (self.mpi.get(py, "COMM_TYPE_SHARED")?,))
                 }
             }?;
-            let groups = [part.call_method0("Get_group")?, comm.call_method0("Get_group")?];
-            let members = groups[0].call_method1("Translate_ranks", (py.None(), &groups[1]))?;
-            groups.iter().try_for_each(|group| group.call_method0("Free").map(drop))?;
-            let mut job_ranks: Vec<usize> = members.extract()?;
+            let mut job_ranks = ranks_in(comm, &part.call_method0("Get_group")?)?;
             if let Some(ours) = &self.job_ranks {
                 job_ranks.iter_mut().for_each(|member| *member = ours[*member]);
             }

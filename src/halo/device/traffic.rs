@@ -69,6 +69,8 @@ impl Traffic {
             Outbox::new(context, between_processes).or_else(|_| Outbox::new(context, false));
         let (mut outbox, staged_in) =
             comm.agree(outbox.and_then(|outbox| Ok((outbox, Event::new(context, false)?))))?;
+        // What goes from GPU to GPU passes no log.
+        runtime.note_unrepeatable();
         let (status, tag) = runtime.register_plan(id).map_err(|error| runtime.fail(error))?;
         let ways = routes::choose(comm, context, (id, tag), ranks, &mut outbox)?;
         Ok(Self {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::store::{Bytes, Chunk, Place};
-use crate::transport::shared::{Commons, CommonsId};
+use super::store::{Bytes, Chunk, Place, Readers};
+use crate::transport::shared::CommonsId;
 use crate::transport::{Envelope, Request, Transport};
 use crate::{Error, Result};
 
@@ -79,8 +79,12 @@ impl Carrier {
         Self { transport, near, lost, generation, dispatches, outgoing, incoming, troubles, mapped }
     }
 
-    pub fn shares(&self) -> bool {
-        !self.near.is_empty()
+    pub fn readers(&self) -> Readers {
+        match self.transport.in_process() {
+            _ if self.near.is_empty() => Readers::Nobody,
+            true => Readers::Threads,
+            false => Readers::Processes,
+        }
     }
 
     pub fn lost(&self) -> &[usize] {
@@ -261,9 +265,9 @@ impl Carrier {
     fn follow(&mut self, place: Place) -> Result<Bytes> {
         let known = self.mapped.iter().rposition(|(id, ..)| *id == place.chunk);
         if known.is_none() {
-            let commons = Commons::open(place.chunk)
+            let chunk = Chunk::map(place.chunk)
                 .map_err(|cause| Error::from(cause).within("cannot map a neighbour's log"))?;
-            self.mapped.push((place.chunk, Arc::new(Chunk::Mapped(commons)), 0));
+            self.mapped.push((place.chunk, Arc::new(chunk), 0));
         }
         let at = known.unwrap_or(self.mapped.len() - 1);
         let (_, chunk, commits) = &mut self.mapped[at];

@@ -1,6 +1,6 @@
 //! A process's time as one rank in one generation: what it sends, logs and takes.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Core;
 use super::carrier::Dispatch;
@@ -8,7 +8,7 @@ use super::council::{Checkpoint, buddies};
 use super::frame::{Class, Head, contents, loose};
 use super::inbox::{Inbox, Key, alias};
 use super::journal::{Journal, SET_UP, diverged};
-use super::store::{Bytes, Store};
+use super::store::{Bytes, Readers, Store};
 use crate::Result;
 use crate::comm::replay::Mail;
 use crate::error::error;
@@ -58,7 +58,7 @@ pub(crate) struct Life {
     pub(super) store: Store,
     pub(super) is_done: bool,
     /// For each other rank, its latest operation that this one has heard of.
-    pub(super) heard: rustc_hash::FxHashMap<usize, u64>,
+    pub(super) heard: FxHashMap<usize, u64>,
     /// On a spare: who has greeted it, and the latest operation that they had heard of.
     pub(super) greeters: FxHashSet<usize>,
     horizon: u64,
@@ -66,7 +66,7 @@ pub(crate) struct Life {
 }
 
 impl Life {
-    pub(super) fn new(rank: usize, start: Start, nodes: Vec<usize>, shares: bool) -> Self {
+    pub(super) fn new(rank: usize, start: Start, nodes: Vec<usize>, readers: Readers) -> Self {
         Self {
             rank,
             start,
@@ -83,9 +83,9 @@ impl Life {
             is_settled: false,
             journal: Journal::default(),
             inbox: Inbox::default(),
-            store: Store::new(shares),
+            store: Store::new(readers),
             is_done: false,
-            heard: Default::default(),
+            heard: FxHashMap::default(),
             greeters: FxHashSet::default(),
             horizon: 0,
             idle_looks: 0,

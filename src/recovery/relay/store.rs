@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytemuck::{Pod, Zeroable};
+use parking_lot::Mutex;
 
 use crate::transport::shared::{Commons, CommonsId};
 use crate::{Buffer, Result};
@@ -21,11 +22,22 @@ const ALIGNMENT: usize = 64;
 pub(super) enum Chunk {
     Heap(Vec<u8>),
     Private(Buffer<u8>),
-    /// Ours, which others can open while we hold the file.
-    Shared(Commons, CommonsId, #[expect(dead_code, reason = "held to stay open")] File),
-    /// Another process's.
-    Mapped(Commons),
+    /// Ours, which other processes can open while we hold the file.
+    Shared(Arc<Commons>, CommonsId, #[expect(dead_code, reason = "held open")] Option<File>),
+    /// Another's.
+    Mapped(Arc<Commons>),
 }
+
+/// Who may map a store's chunks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Readers {
+    Nobody,
+    Threads,
+    Processes,
+}
+
+/// The chunks of ranks that are threads, whose files together would be too many to hold open.
+static AMONG_THREADS: Mutex<Vec<(CommonsId, Weak<Commons>)>> = Mutex::new(Vec::new());
 
 impl Chunk {
     fn raw(&self) -> *mut [u8] {
@@ -36,11 +48,22 @@ impl Chunk {
         }
     }
 
-    fn shared(len: usize) -> std::io::Result<Self> {
+    fn shared(len: usize, readers: Readers) -> std::io::Result<Self> {
         let (file, id) = Commons::create(len)?;
-        let commons = Commons::open(id)?;
+        let commons = Arc::new(Commons::open(id)?);
         commons.touch();
-        Ok(Self::Shared(commons, id, file))
+        if readers == Readers::Threads {
+            let mut all = AMONG_THREADS.lock();
+            all.retain(|(_, commons)| commons.strong_count() > 0);
+            all.push((id, Arc::downgrade(&commons)));
+        }
+        Ok(Self::Shared(commons, id, Some(file).filter(|_| readers == Readers::Processes)))
+    }
+
+    /// Fails once its owner has died, or let go of it.
+    pub fn map(id: CommonsId) -> std::io::Result<Self> {
+        let known = AMONG_THREADS.lock().iter().find(|it| it.0 == id).and_then(|it| it.1.upgrade());
+        known.map_or_else(|| Commons::open(id).map(Arc::new), Ok).map(Self::Mapped)
     }
 }
 
@@ -99,7 +122,7 @@ impl Deref for Bytes {
 }
 
 pub(super) struct Store {
-    shares: bool,
+    readers: Readers,
     /// For each era, its chunks, and the bytes that are used of the last.
     eras: BTreeMap<u64, (Vec<Arc<Chunk>>, usize)>,
     /// Those of past eras, in which a buddy may still have a checkpoint.
@@ -108,8 +131,8 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn new(shares: bool) -> Self {
-        Self { shares, eras: BTreeMap::new(), retired: Vec::new(), free: Vec::new() }
+    pub fn new(readers: Readers) -> Self {
+        Self { readers, eras: BTreeMap::new(), retired: Vec::new(), free: Vec::new() }
     }
 
     /// Keeps `len` bytes, which `write` fills, until `era` is retired.
@@ -128,7 +151,7 @@ impl Store {
                     let so_far: usize = chunks.iter().map(|chunk| chunk.raw().len()).sum();
                     // Room for several such messages, or much of each chunk would go unused.
                     let wanted = so_far.max(len.saturating_mul(8));
-                    allocate(wanted.clamp(SMALLEST_CHUNK, LARGEST_CHUNK).max(len), self.shares)?
+                    allocate(wanted.clamp(SMALLEST_CHUNK, LARGEST_CHUNK).max(len), self.readers)?
                 }
             });
             *used = 0;
@@ -165,8 +188,8 @@ impl Store {
     }
 }
 
-fn allocate(len: usize, shares: bool) -> Result<Arc<Chunk>> {
+fn allocate(len: usize, readers: Readers) -> Result<Arc<Chunk>> {
     // Without room to share, the transport carries the messages.
-    let shared = shares.then(|| Chunk::shared(len).ok()).flatten();
+    let shared = (readers != Readers::Nobody).then(|| Chunk::shared(len, readers).ok()).flatten();
     Ok(Arc::new(shared.map_or_else(|| Buffer::zeroed(len).map(Chunk::Private), Ok)?))
 }

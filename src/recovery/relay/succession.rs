@@ -114,6 +114,8 @@ impl Core {
             self.options.tell(&Event::RollingBack { lost: verdict.vacant.clone(), step });
         } else if let Some((&rank, step)) = verdict.vacant.first().zip(step) {
             self.options.tell(&Event::Replacing { rank, step });
+        } else {
+            self.options.tell(&Event::SpareLost { left: self.reports.len() - job.ranks });
         }
         self.proclaim(&Message::Verdict(verdict))
     }
@@ -151,7 +153,7 @@ impl Core {
     }
 
     pub(super) fn new_life(&self, rank: usize, start: Start) -> Life {
-        Life::new(rank, start, self.homes.clone(), self.carrier.shares())
+        Life::new(rank, start, self.homes.clone(), self.carrier.readers())
     }
 
     /// Sends rank `to` the snapshot of `rank`.

@@ -74,9 +74,12 @@ impl Meeting {
     ///
     /// It is this thread's turn, and `comm` is live and the same each time.
     pub(super) unsafe fn attend(&mut self, comm: MPI_Comm) -> Result<bool> {
-        // SAFETY: by this function's contract; the flag is never freed.
+        // SAFETY: by this function's contract; the agreement's flag is never freed, and Open MPI's
+        // is a `bool` that only `MPI_Finalize` reads.
         unsafe {
             let Some(request) = &mut self.0 else {
+                // The fence in `MPI_Finalize` can wait for the dead for good, and this takes its place.
+                symbol(c"ompi_async_mpi_finalize").inspect(|flag| flag.cast::<bool>().write(true));
                 let (flag, request) =
                     (Box::leak(Box::new(1)), self.0.insert(ffi::RSMPI_REQUEST_NULL));
                 return check("MPIX_Comm_iagree", (functions()?.iagree)(comm, flag, request))

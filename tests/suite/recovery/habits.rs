@@ -197,6 +197,25 @@ fn one_loss_after_another_is_replayed_each_time() {
     assert_local(run);
 }
 
+#[test]
+fn a_replay_keeps_the_file_that_the_lost_rank_wrote() {
+    let main = |comm: &Communicator, time: &mut Loop| {
+        let mut seen = HashMap::new();
+        while let Some(step) = time.next(31, || State::new().per_rank("seen", &mut seen))? {
+            seen.insert(step, comm.all_reduce(step as f64, ops::Plus)?);
+        }
+        Ok((0..31).map(|step| seen[&step]).collect())
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = folder.path().join("checkpoint-000001/manifest");
+    let on_disk = Recovery::new().folder(folder.path()).every(30);
+    assert_local(survives(
+        on_disk.clone().spares(1).kill_when(move |at| at.process == 1 && manifest.exists()),
+        main,
+    ));
+    assert!(survives(on_disk, main).told().contains("restarting at step 30"));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn spares_wait_without_burning_a_core() {
