@@ -7,7 +7,6 @@ mod resilient;
 
 use std::time::Instant;
 
-use itertools::izip;
 use ndhalo::ndarray::Ix3;
 use ndhalo::recovery::{Loop, State};
 use ndhalo::{BoxBounds, Communicator, DistributedArray, HaloBounds, Result};
@@ -59,11 +58,14 @@ fn diffuse(u: &Field, next: &mut Field) {
     let (u, plane) = (u.local().to_slice().expect("it is contiguous"), rows * row);
     let next = next.local_mut().into_slice().expect("it is contiguous");
     for start in (1..planes - 1).flat_map(|i| (1..rows - 1).map(move |j| i * plane + j * row + 1)) {
-        let at = |start: usize| &u[start..][..row - 2];
-        let (along, across) = (at(start - 1).iter().zip(at(start + 1)), at(start - row));
-        let far = izip!(across, at(start + row), at(start - plane), at(start + plane));
-        for (next, cell, (a, b), (c, d, e, f)) in izip!(&mut next[start..], at(start), along, far) {
-            *next = cell + RATE * (a + b + c + d + e + f - 6.0 * cell);
+        // Slices of one length let the compiler drop the checks, and use vectors.
+        let (len, at) = (row - 2, |start: usize| &u[start..][..row - 2]);
+        let (cell, next) = (at(start), &mut next[start..][..len]);
+        let (a, b, c, d) = (at(start - 1), at(start + 1), at(start - row), at(start + row));
+        let (e, f) = (at(start - plane), at(start + plane));
+        for k in 0..len {
+            let around = a[k] + b[k] + c[k] + d[k] + e[k] + f[k];
+            next[k] = cell[k] + RATE * (around - 6.0 * cell[k]);
         }
     }
 }

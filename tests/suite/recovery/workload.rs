@@ -51,8 +51,8 @@ pub fn main(comm: &Communicator, time: &mut Loop, on_step: &dyn Fn(usize)) -> Re
         shared = comm.all_reduce(own + shared, ops::Plus)? % 8.0;
 
         // Long enough for a body that travels apart from its letter.
-        let sent = comm.begin().send_synchronous(vec![own; 600], next, 7)?;
-        own = stir(own, comm.receive::<f64>(previous, 7)?[599]);
+        let sent = comm.begin().send_synchronous(vec![own; 2100], next, 7)?;
+        own = stir(own, comm.receive::<f64>(previous, 7)?[2099]);
         sent.finish()?;
         let root = step % size;
         let mut long = vec![own; 40];
