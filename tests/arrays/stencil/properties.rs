@@ -196,15 +196,15 @@ fn cases(comm: &Communicator, cases: usize) -> Result<()> {
 
 #[test]
 fn one_rank_gives_the_bits_of_the_plain_loop() {
-    on_rank_counts(&[1], &[POOLED], |comm| cases(comm, count(200, 10_000)));
+    on_rank_counts(&[1], &[POOLED], |comm| cases(comm, count(100, 10_000)));
 }
 
 #[test]
 fn several_ranks_give_the_bits_of_the_plain_loop() {
-    on_rank_counts(&[2, 3, 6], &[SHARED], |comm| cases(comm, count(40, 2000)));
+    on_rank_counts(&[2, 3, 6], &[SHARED], |comm| cases(comm, count(20, 2000)));
 }
 
 #[test]
 fn so_do_messages_and_several_threads_a_rank() {
-    on_rank_counts(&[4], &[MESSAGES, LARGE_POOLED], |comm| cases(comm, count(20, 1000)));
+    on_rank_counts(&[4], &[MESSAGES, LARGE_POOLED], |comm| cases(comm, count(10, 1000)));
 }

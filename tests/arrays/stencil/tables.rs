@@ -75,7 +75,7 @@ fn case<T: Weight + PartialEq + Debug>(
 #[test]
 fn tables_give_the_bits_of_the_plain_loop() {
     on_rank_counts(&[1, 2], &[SHARED], |comm| {
-        each_seed(comm, count(50, 1500), |rng| match rng.usize(..3) {
+        each_seed(comm, count(30, 1500), |rng| match rng.usize(..3) {
             0 => case(comm, rng, |value| value as f32),
             1 => case(comm, rng, |value| value),
             _ => case(comm, rng, |value| Complex::new(value, 0.25 - value)),

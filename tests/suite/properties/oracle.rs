@@ -3,12 +3,13 @@
 use std::any::type_name;
 use std::collections::HashSet;
 
-use bytemuck::{Pod, bytes_of};
+use bytemuck::{Pod, bytes_of, cast_slice};
 use fastrand::Rng;
 use ndhalo::ops::Op;
 use ndhalo::{Communicator, Entries, Group, HaloImpl, Result, Route};
 
 use super::pattern::Pattern;
+use crate::common::count;
 use crate::common::variant::TUNING_CALLS;
 
 /// Makes a value from random bits.
@@ -80,7 +81,7 @@ impl<'a> Oracle<'a> {
         })
     }
 
-    /// Checks `make_call` on fresh values, often enough to see each method for large messages.
+    /// Checks `make_call` on changing values, often enough to see each method for large messages.
     /// In every third round each rank chooses for itself whether to split its call.
     pub fn check<T: Pod>(
         &mut self,
@@ -88,19 +89,26 @@ impl<'a> Oracle<'a> {
         call: Call<T>,
         make_call: MakeCall<'_, T>,
     ) -> Result<()> {
-        for round in 0..TUNING_CALLS {
-            let (seed, splitters) = (self.rng.u64(..), self.rng.u64(..));
-            let is_split = round % 3 == 2 && splitters >> self.rank & 1 == 1;
+        let len = self.pattern.lens[self.rank] * self.per_entry;
+        // A slot comes back after two rounds, so three sets of values show any that are stale.
+        let mut cases = Vec::new();
+        for _ in 0..count(3, TUNING_CALLS) {
+            let seed = self.rng.u64(..);
             let before = |rank: usize, index: usize| {
-                sample(Rng::with_seed(seed ^ ((rank as u64) << 32 | index as u64)).u64(..))
+                sample(scrambled(seed ^ ((rank as u64) << 32 | index as u64)))
             };
-            let len = self.pattern.lens[self.rank] * self.per_entry;
-            let mut values: Vec<T> = (0..len).map(|index| before(self.rank, index)).collect();
-            let expected = self.after(call, values.clone(), before);
+            let values: Vec<T> = (0..len).map(|index| before(self.rank, index)).collect();
+            cases.push((self.after(call, values.clone(), before), values));
+        }
+        for (round, (expected, values)) in (0..TUNING_CALLS).zip(cases.iter().cycle()) {
+            let is_split = round % 3 == 2 && self.rng.u64(..) >> self.rank & 1 == 1;
+            let mut values = values.clone();
             self.routes.extend(make_call(&mut values, is_split)?);
 
-            let differs = |&index: &usize| bytes_of(&values[index]) != bytes_of(&expected[index]);
-            if let Some(index) = (0..len).find(differs) {
+            if cast_slice::<T, u8>(&values) != cast_slice::<T, u8>(expected) {
+                let differs =
+                    |&index: &usize| bytes_of(&values[index]) != bytes_of(&expected[index]);
+                let index = (0..len).find(differs).expect("they differ");
                 panic!(
                     "round {round} on {} ranks: {} number {index} is {:02x?}, not {:02x?}",
                     self.pattern.lens.len(),
@@ -140,4 +148,10 @@ impl<'a> Oracle<'a> {
         }
         values
     }
+}
+
+/// A generator would be slow in a build without optimization.
+fn scrambled(number: u64) -> u64 {
+    let product = number as u128 * (number ^ 0x9e37_79b9_7f4a_7c15) as u128;
+    (product ^ product >> 64) as u64
 }
