@@ -12,7 +12,8 @@ use ndhalo::{
 
 const SHAPE: [usize; 3] = [24, 32, 40];
 const HALF_WAVES: [f64; 3] = [2.0, 3.0, 5.0];
-const STEPS: usize = 300;
+/// Fewer in a debug build, which is far slower.
+const STEPS: usize = if cfg!(debug_assertions) { 12 } else { 300 };
 /// The cells that sound crosses in a step.
 const COURANT: f64 = 0.1;
 /// The second derivative, from the centre outwards.

@@ -10,7 +10,8 @@ use ndhalo::ndarray::{Array2, ArrayView2, ArrayViewMut2, Ix2, Zip};
 use ndhalo::{Boundary, BoxBounds, Communicator, DistributedArray, Error, HaloBounds, Region};
 
 const SIDE: usize = 384;
-const STEPS: usize = 2000;
+/// Fewer in a debug build, which is far slower.
+const STEPS: usize = if cfg!(debug_assertions) { 30 } else { 2000 };
 /// The time step over the square of the cell's width. The scheme is stable up to 0.25.
 const RATE: f64 = 0.2;
 /// Sine waves that make up the first temperature: half waves along each axis, and amplitude.

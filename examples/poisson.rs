@@ -12,8 +12,8 @@ use itertools::{iproduct, izip};
 use ndhalo::{Adjacency, CellKind, Communicator, Error, Mesh, MeshField, MeshPart, Result};
 use ndhalo::{ops, partition};
 
-/// The squares along a side of each mesh. Each square is two triangles.
-const SIDES: [u64; 4] = [16, 32, 64, 128];
+/// The squares along a side of each mesh. Each square is two triangles. A debug build is far slower.
+const SIDES: &[u64] = if cfg!(debug_assertions) { &[16, 32] } else { &[16, 32, 64, 128] };
 const ORDER_TOLERANCE: f64 = 0.1;
 
 // The tags of the boundary's facets.
@@ -42,7 +42,7 @@ fn main() -> Result<()> {
 
 fn refine(comm: &Communicator) -> Result<()> {
     let mut errors = Vec::new();
-    for side in SIDES {
+    for &side in SIDES {
         // Assembly by reduce needs no ghost cells, only the nodes that ranks share.
         let strips = Mesh::new(comm, &strip(comm, side), Adjacency::Facet, 0)?;
         let mesh = strips.migrate(&partition::curve(comm, &strips.centres(), None)?)?;

@@ -13,7 +13,8 @@ use ndhalo::{
 
 const SHAPE: [usize; 2] = [96, 128];
 const HALF_WAVES: [f64; 2] = [1.0, 2.0];
-const STEPS: usize = 1000;
+/// Fewer in a debug build, which is far slower.
+const STEPS: usize = if cfg!(debug_assertions) { 100 } else { 1000 };
 /// In metres and seconds.
 const CELL: f64 = 100.0;
 const DEPTH: f64 = 10.0;

@@ -44,6 +44,10 @@ pub struct Options {
     #[arg(long)]
     sweep: bool,
 
+    /// Check every route as usual, but time only a few steps
+    #[arg(long)]
+    quick: bool,
+
     /// Draw time and bandwidth against size
     #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
     plot: Option<PathBuf>,
@@ -151,10 +155,11 @@ pub fn run(comm: &Communicator, options: &Options, mut setting: Setting) -> Resu
     for job in cases.iter().map(|case| Job::of_case(comm, case)).chain(graphs) {
         progress.set_message(report::printable(&job.name));
         let (pattern, tick) = (&job.pattern, || progress.tick());
+        let pace = measure::Pace { before_round: &tick, is_quick: options.quick };
         let figures = match &gpu {
-            None => measure::measure(comm, pattern, Field::zeroed(pattern.len), &tick),
+            None => measure::measure(comm, pattern, Field::zeroed(pattern.len), pace),
             Some(gpu) => {
-                measure::measure(comm, pattern, DeviceField::zeroed(gpu, pattern.len), &tick)
+                measure::measure(comm, pattern, DeviceField::zeroed(gpu, pattern.len), pace)
             }
         }?;
         let row = Row { name: job.name, family: job.family, graph: job.graph, figures };

@@ -14,6 +14,9 @@ use serde_json::Value;
 fn ndhalo(ranks: usize, arguments: &[&str]) -> Command {
     let mut command = launcher::mpirun(ranks, NDHALO);
     command.args(arguments);
+    if arguments[0] == "bench" {
+        command.arg("--quick");
+    }
     command
 }
 

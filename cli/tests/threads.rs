@@ -9,6 +9,9 @@ use common::*;
 fn ndhalo(arguments: &[&str]) -> Command {
     let mut command = Command::new(NDHALO);
     command.args(arguments);
+    if arguments[0] == "bench" {
+        command.arg("--quick");
+    }
     command
 }
 

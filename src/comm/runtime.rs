@@ -125,6 +125,8 @@ impl Runtime {
 
     /// Enters a plan in the ledger, and gives the tag that it receives on.
     pub(crate) fn register_plan(&self, id: u64) -> Result<(Arc<PlanStatus>, u32)> {
+        // Frees what dropped plans have left, even if no wait is ever long enough to poll.
+        self.poll();
         self.ledger.lock().register(Channel(id), self.transport.max_tag())
     }
 

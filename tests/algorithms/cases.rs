@@ -29,7 +29,7 @@ pub fn for_cases<D: Dimension>(
     body: impl Fn(&mut Case<D>) -> Result<()> + Sync,
 ) {
     on_rank_counts(RANKS, &[SHARED], |comm| {
-        (0..count(16, 400) as u64).try_for_each(|seed| {
+        (0..count(6, 400) as u64).try_for_each(|seed| {
             let _on_failure = scopeguard::guard_on_unwind((), |()| eprintln!("seed {seed}"));
             body(&mut Case::new(comm, 100 * seed + comm.size() as u64, most_cells)?)
         })

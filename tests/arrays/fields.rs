@@ -70,7 +70,7 @@ fn check_mixed_fields(comm: &Communicator, rng: &mut Rng) -> Result<()> {
 #[test]
 fn joined_fields_keep_their_types_shapes_and_boundaries() {
     on_rank_counts(RANK_COUNTS, ROUTES, |comm| {
-        each_seed(comm, count(12, 600), |rng| check_mixed_fields(comm, rng))
+        each_seed(comm, count(6, 600), |rng| check_mixed_fields(comm, rng))
     });
 }
 

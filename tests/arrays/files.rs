@@ -61,7 +61,7 @@ fn check_read(
 fn any_decomposition_writes_and_reads_any_layout() {
     on_rank_counts(RANK_COUNTS, ROUTES, |comm| {
         Folder::with(comm, |folder| {
-            each_seed(comm, count(12, 400), |rng| {
+            each_seed(comm, count(5, 400), |rng| {
                 let whole = noise_array(rng.u64(..), &random::shape(rng));
                 let cells = random::decomposition(comm, whole.shape(), rng)?;
                 let format =

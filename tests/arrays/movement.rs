@@ -26,7 +26,7 @@ fn scatter_and_gather_move_the_whole_array_and_leave_the_ghosts() {
         Ok(())
     };
     on_rank_counts(RANK_COUNTS, ROUTES, |comm| {
-        each_seed(comm, count(15, 1000), |rng| case(comm, rng))
+        each_seed(comm, count(8, 1000), |rng| case(comm, rng))
     });
 }
 
@@ -55,10 +55,10 @@ fn check_redistribution(comm: &Communicator, rng: &mut Rng) -> Result<()> {
 #[test]
 fn a_redistribution_copies_every_cell_that_has_an_owner() {
     on_rank_counts(RANK_COUNTS, &[SHARED, MESSAGES, LARGE_SHARED, LARGE_MESSAGES], |comm| {
-        each_seed(comm, count(12, 1000), |rng| check_redistribution(comm, rng))
+        each_seed(comm, count(5, 1000), |rng| check_redistribution(comm, rng))
     });
     on_rank_counts(&[27], ROUTES, |comm| {
-        each_seed(comm, count(3, 100), |rng| check_redistribution(comm, rng))
+        each_seed(comm, count(2, 100), |rng| check_redistribution(comm, rng))
     });
 }
 

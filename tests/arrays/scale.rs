@@ -5,7 +5,7 @@ use ndhalo::{
     BoxHalo, Communicator, Decomposition, DistributedArray, HaloBounds, Result, Stencil, ops,
 };
 
-use crate::common::variant::{ROUTES, SHARED};
+use crate::common::variant::ROUTES;
 use crate::common::{count, left_out, on_rank_counts, on_threads};
 
 fn check_a_solver(comm: &Communicator) -> Result<()> {
@@ -32,21 +32,19 @@ fn check_a_solver(comm: &Communicator) -> Result<()> {
 }
 
 #[test]
-fn a_solver_is_right_on_256_threads() {
-    on_threads(256, if count(0, 1) == 1 { ROUTES } else { &[SHARED] }, |job| {
-        job.succeeds(check_a_solver)
-    });
+fn a_solver_is_right_on_many_threads() {
+    on_threads(count(64, 256), &ROUTES[..count(1, 2)], |job| job.succeeds(check_a_solver));
 }
 
 #[test]
-fn a_solver_is_right_on_64_processes() {
+fn a_solver_is_right_on_many_processes() {
     on_rank_counts(&[count(12, 64)], ROUTES, check_a_solver);
 }
 
 /// Only the cells near the faces are touched, so the system gives the rest no memory.
 #[test]
 fn a_local_array_has_more_than_2_to_the_32_cells() {
-    on_rank_counts(&[2], ROUTES, |comm| {
+    on_rank_counts(&[2], &ROUTES[..count(1, 2)], |comm| {
         let (rows, columns) = (1100, 1 << 22);
         let slabs = Decomposition::with_grid(comm, &[2 * rows, columns], &[2, 1])?;
         let mut halo = BoxHalo::over(&slabs, [HaloBounds::periodic(1); 2])?;

@@ -38,22 +38,37 @@ pub fn on_ranks(ranks: usize, body: impl Fn(&Communicator) -> Result<()> + Sync)
     on_rank_counts(&[ranks], ROUTES, body);
 }
 
-/// Runs `body` on each transport, rank count and variant. All counts share one MPI launch.
+/// Runs `body` on each transport, rank count and variant. All counts share one MPI launch. The short
+/// form gives each count only some of the variants, and other ones under MPI than on threads.
 pub fn on_rank_counts(
     counts: &[usize],
     variants: &[Variant],
     body: impl Fn(&Communicator) -> Result<()> + Sync,
 ) {
-    for &ranks in counts {
-        on_threads(ranks, variants, |job| job.succeeds(&body));
+    for (ranks, variant) in pairings(counts, variants, 0) {
+        on_threads(ranks, &[variant], |job| job.succeeds(&body));
     }
     let counts: Vec<usize> = counts.iter().copied().filter(|&ranks| mpi_can_run(ranks)).collect();
-    if let Some(&most) = counts.iter().max() {
-        let on_each_count = |world: &Communicator| {
-            counts.iter().try_for_each(|&ranks| on_part_of(world, ranks, &body))
-        };
-        under_mpi(most, variants, |job| job.succeeds(on_each_count));
+    let Some(&most) = counts.iter().max() else { return };
+    let pairings = pairings(&counts, variants, 1);
+    under_mpi(most, variants, |job| {
+        job.succeeds(|world| {
+            let mut ours = pairings.iter().filter(|(_, variant)| variant.name == job.variant);
+            ours.try_for_each(|&(ranks, _)| on_part_of(world, ranks, &body))
+        })
+    });
+}
+
+/// Every count and every variant is in at least one pair.
+fn pairings(counts: &[usize], variants: &[Variant], shift: usize) -> Vec<(usize, Variant)> {
+    if count(0, 1) == 1 {
+        return itertools::iproduct!(counts.iter().copied(), variants.iter().copied()).collect();
     }
+    let pairs = counts.iter().rev().cycle().skip(shift).zip(variants.iter().cycle());
+    pairs
+        .map(|(&ranks, &variant)| (ranks, variant))
+        .take(counts.len().max(variants.len()))
+        .collect()
 }
 
 /// Calls `test` for each transport and variant, for tests that look at how a job ends. Under MPI

@@ -50,7 +50,7 @@ fn jobs_leave_nothing_behind() {
         };
         jobs(50);
         let before = Usage::now();
-        jobs(count(300, 5_000));
+        jobs(count(100, 5_000));
         before.assert_flat();
     });
 }

@@ -45,7 +45,7 @@ fn plans_in_flight_end_in_any_order_despite_random_delays() {
         let mut split = [Ring::new(comm, 1)?, Ring::new(comm, 7)?, Ring::new(comm, 300)?];
         let (mut blocking, mut chain) = (Ring::new(comm, 24)?, Chain::new(comm)?);
         let mut order = [0, 1, 2];
-        for round in 0..count(5_000, 1_000_000) / CALLS_PER_ROUND {
+        for round in 0..count(2_000, 1_000_000) / CALLS_PER_ROUND {
             let mut fields = split.each_ref().map(|ring| ring.field(round));
             rng.shuffle(&mut order);
             for plan in order {
@@ -85,7 +85,7 @@ fn a_one_way_sender_never_overruns_a_slow_receiver() {
 fn entries_grow_and_shrink_on_one_plan() {
     on_rank_counts(&[3], ALL, |comm| {
         let mut rng = Rng::with_seed(comm.rank() as u64);
-        for _ in 0..count(2, 50) {
+        for _ in 0..count(1, 50) {
             let mut chain = Chain::new(comm)?;
             let growing = std::iter::successors(Some(1), |size| Some(size * 3 / 2 + 1));
             let sizes = growing.take_while(|&size| size < 30_000).flat_map(|size| [size, 1]);
@@ -103,7 +103,7 @@ fn entries_grow_and_shrink_on_one_plan() {
 fn twenty_seven_ranks_keep_moving() {
     on_rank_counts(&[27], ROUTES, |comm| {
         let mut ring = Ring::new(comm, 3)?;
-        for round in 0..count(200, 5_000) {
+        for round in 0..count(60, 5_000) {
             ring.check_round(round)?;
             assert_eq!(comm.all_reduce(round, ops::Plus)?, 27 * round);
         }

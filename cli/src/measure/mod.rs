@@ -9,6 +9,7 @@ use ndhalo::{Communicator, Result};
 
 pub use self::pairs::Pair;
 pub use self::storage::Storage;
+pub use self::timing::Pace;
 use self::timing::Stopwatch;
 use crate::field::Field;
 use crate::pattern::Pattern;
@@ -43,12 +44,12 @@ pub struct Figures {
     pub peers: Vec<(&'static str, f64)>,
 }
 
-/// Calls `before_round` ahead of each timed round, outside its time. **Collective.**
+/// **Collective.**
 pub fn measure<S: Storage>(
     comm: &Communicator,
     pattern: &Pattern,
     field: Result<S>,
-    before_round: &dyn Fn(),
+    pace: Pace<'_>,
 ) -> Result<Figures> {
     let mut field = comm.agree(field)?;
     let mut plan = field.plan(comm, pattern)?;
@@ -56,7 +57,7 @@ pub fn measure<S: Storage>(
 
     let mut contenders: Vec<&mut dyn Contender<S>> = vec![plan.as_mut()];
     contenders.extend(peers.iter_mut().map(|peer| peer.as_mut() as &mut dyn Contender<S>));
-    let stopwatch = Stopwatch::new(comm, pattern, &field, before_round)?;
+    let stopwatch = Stopwatch::new(comm, pattern, &field, pace)?;
     let times = stopwatch.race(&mut field, &mut contenders)?;
     let route = routes_taken(comm, plan.as_ref())?;
     let [p50, p99] = stopwatch.percentiles(&mut field, plan.as_mut(), [50, 99])?;
@@ -66,7 +67,7 @@ pub fn measure<S: Storage>(
         p50,
         p99,
         route,
-        slowest_pair: pairs::slowest(comm, pattern, &mut field, times[0], before_round)?,
+        slowest_pair: pairs::slowest(comm, pattern, &mut field, times[0], pace)?,
         peers: peers.iter().map(|peer| peer.name()).zip(times[1..].iter().copied()).collect(),
     })
 }

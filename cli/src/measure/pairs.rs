@@ -3,7 +3,7 @@
 use ndhalo::{Communicator, Result};
 
 use super::Storage;
-use super::timing::Stopwatch;
+use super::timing::{Pace, Stopwatch};
 use crate::pattern::Pattern;
 use crate::setting::all_gather_lists;
 
@@ -21,7 +21,7 @@ pub fn slowest(
     pattern: &Pattern,
     field: &mut impl Storage,
     whole_time: f64,
-    before_round: &dyn Fn(),
+    pace: Pace<'_>,
 ) -> Result<Option<Pair>> {
     let rank = comm.rank();
     let peers_by_rank = all_gather_lists(comm, &pattern.peers())?;
@@ -40,7 +40,7 @@ pub fn slowest(
         let time = mine.map(|&[low, high]| {
             let share = pattern.only_with(low + high - rank, couple.size() - 1 - couple.rank());
             let mut plan = field.plan(&couple, &share)?;
-            let stopwatch = Stopwatch::new(&couple, &share, field, before_round)?;
+            let stopwatch = Stopwatch::new(&couple, &share, field, pace)?;
             Ok(stopwatch.race(field, &mut [plan.as_mut()])?[0])
         });
         let times = comm.all_gather(&[comm.agree(time.unwrap_or(Ok(0.0)))?])?;
@@ -97,7 +97,13 @@ mod tests {
                 layout: Layout::Blocks,
                 direction: Direction::Exchange,
             };
-            slowest(comm, &pattern, &mut Field::zeroed(pattern.len)?, 0.0, &|| ())
+            slowest(
+                comm,
+                &pattern,
+                &mut Field::zeroed(pattern.len)?,
+                0.0,
+                Pace { before_round: &|| (), is_quick: true },
+            )
         });
         for pair in found.unwrap() {
             assert_eq!(pair.unwrap().ranks, [1, 2]);

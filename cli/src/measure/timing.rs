@@ -14,9 +14,20 @@ const WARM_UP_STEPS: usize = 20;
 /// Enough that the 99th percentile is not simply the worst step.
 const FEWEST_SAMPLES: usize = 200;
 
+const QUICK_STEPS: usize = 5;
+
 /// Rounds move about the same number of cells whatever the size, counting latency as 600 cells.
 fn steps_a_round(cells: usize) -> usize {
     4_000_000 / (cells + 600) + 4
+}
+
+/// How a measurement goes.
+#[derive(Clone, Copy)]
+pub struct Pace<'a> {
+    /// Called ahead of each timed round, outside its time.
+    pub before_round: &'a dyn Fn(),
+    /// Whether rounds have only a few steps.
+    pub is_quick: bool,
 }
 
 /// The step that exchanges nothing, whose time is taken off the others'.
@@ -39,7 +50,7 @@ impl<S> Contender<S> for Idle {
 pub struct Stopwatch<'a, S: Storage> {
     comm: &'a Communicator,
     pattern: &'a Pattern,
-    before_round: &'a dyn Fn(),
+    pace: Pace<'a>,
     sent: S::Listed<'a>,
     received: S::Listed<'a>,
     busiest_cells: usize,
@@ -52,17 +63,21 @@ impl<'a, S: Storage> Stopwatch<'a, S> {
         comm: &'a Communicator,
         pattern: &'a Pattern,
         field: &S,
-        before_round: &'a dyn Fn(),
+        pace: Pace<'a>,
     ) -> Result<Self> {
         let busiest_cells = comm.all_reduce(cell_count(pattern.sent()), ops::Max)?;
         Ok(Self {
             comm,
             pattern,
-            before_round,
+            pace,
             sent: comm.agree(field.list(pattern.sent()))?,
             received: comm.agree(field.list(pattern.received()))?,
             busiest_cells,
-            steps: steps_a_round(busiest_cells).max(S::FEWEST_STEPS),
+            steps: if pace.is_quick {
+                QUICK_STEPS
+            } else {
+                steps_a_round(busiest_cells).max(S::FEWEST_STEPS)
+            },
         })
     }
 
@@ -111,7 +126,7 @@ impl<'a, S: Storage> Stopwatch<'a, S> {
         contender: &mut dyn Contender<S>,
         percents: [usize; N],
     ) -> Result<[f64; N]> {
-        let steps = self.steps.max(FEWEST_SAMPLES);
+        let steps = if self.pace.is_quick { self.steps } else { self.steps.max(FEWEST_SAMPLES) };
         let mut step_times = |contender: &mut dyn Contender<S>| -> Result<Vec<f64>> {
             let mut clocks = vec![Instant::now(); steps + 1];
             self.round(field, contender, steps, Some(&mut clocks))?;
@@ -138,7 +153,7 @@ impl<'a, S: Storage> Stopwatch<'a, S> {
         let accumulates = self.pattern.direction == Direction::Reduce;
         let (mut expected, delivered) = (0.0, f64::from(contender.delivers()));
         field.clear()?;
-        (self.before_round)();
+        (self.pace.before_round)();
         // A rank that comes late is waited for here, before any clock starts.
         self.comm.barrier()?;
 
@@ -217,8 +232,15 @@ mod tests {
             };
             // With one step a round, no part of the delay could be averaged away.
             let mut field = Field::zeroed(pattern.len)?;
-            let stopwatch =
-                Stopwatch { steps: 1, ..Stopwatch::new(comm, &pattern, &field, &sleep)? };
+            let stopwatch = Stopwatch {
+                steps: 1,
+                ..Stopwatch::new(
+                    comm,
+                    &pattern,
+                    &field,
+                    Pace { before_round: &sleep, is_quick: false },
+                )?
+            };
             let mut plan = plan::build(comm, &pattern)?;
             stopwatch.race(&mut field, &mut [plan.as_mut()])
         });
@@ -273,7 +295,12 @@ mod tests {
             let fault = (comm.rank() == 1).then_some((call, fault));
             let mut faulty = Faulty { plan: plan::build(comm, &pattern)?, calls: 0, fault };
             let mut field = Field::zeroed(pattern.len)?;
-            let stopwatch = Stopwatch::new(comm, &pattern, &field, &|| ())?;
+            let stopwatch = Stopwatch::new(
+                comm,
+                &pattern,
+                &field,
+                Pace { before_round: &|| (), is_quick: true },
+            )?;
             Ok(stopwatch.race(&mut field, &mut [&mut faulty]).unwrap_err())
         });
         for error in errors.unwrap() {
