@@ -1,11 +1,14 @@
 //! Packing, unpacking and plan set-up. One rank is its own peer, so no time goes to waiting and
-//! the other cores are the pool's.
+//! the other cores are the pool's. After Criterion's report it prints a Markdown table.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, Throughput};
+use itertools::Itertools;
 use ndhalo::{Communicator, Group, HaloImpl, Positions, Settings, ops};
+use parking_lot::Mutex;
 
 /// Ghosts that fit the first cache, and that are far past where the pool takes over.
 const GHOST_COUNTS: [usize; 2] = [256, 1 << 20];
@@ -14,6 +17,10 @@ const POOL_THREADS: [usize; 2] = [1, 2];
 
 /// Owned entries are at most this far apart on average.
 const SPREAD: usize = 4;
+
+/// For each row of the table and each of its columns, the calls so far and their time.
+type Totals = BTreeMap<String, BTreeMap<[usize; 2], (u64, Duration)>>;
+static TOTALS: Mutex<Totals> = Mutex::new(BTreeMap::new());
 
 enum Cells {
     Strided { start: usize, count: usize, stride: usize },
@@ -103,7 +110,12 @@ fn bench_calls(criterion: &mut Criterion, comm: &Communicator, case: &Case) {
         group.throughput(Throughput::Bytes((case.ghosts * size_of::<f64>()) as u64));
         group.bench_function(BenchmarkId::new(case.ghosts.to_string(), &pool), |bencher| {
             bencher.iter_custom(|calls| {
-                (0..calls).map(|_| step.time(&mut halo, &mut values).unwrap()).sum()
+                let time = (0..calls).map(|_| step.time(&mut halo, &mut values).unwrap()).sum();
+                let mut totals = TOTALS.lock();
+                let row = totals.entry(format!("{name}, {}", case.kind)).or_default();
+                let total = row.entry([case.ghosts, comm.info().pool_threads]).or_default();
+                *total = (total.0 + calls, total.1 + time);
+                time
             });
         });
     }
@@ -135,7 +147,16 @@ fn run_cases(
     settings.run(1, rank).map(drop)
 }
 
+fn print_table() {
+    println!("| Step | 256 entries: pool of 1 | Pool of 2 | 2²⁰ entries: pool of 1 | Pool of 2 |");
+    println!("|---|--:|--:|--:|--:|");
+    for (step, row) in TOTALS.lock().iter() {
+        let mean = |&(calls, time): &(u64, Duration)| format!("{:.1?}", time.div_f64(calls as f64));
+        println!("| {step} | {} |", row.values().map(mean).join(" | "));
+    }
+}
+
 fn main() -> ndhalo::Result<()> {
     POOL_THREADS.into_iter().try_for_each(|threads| run_cases(threads, bench_calls))?;
-    run_cases(1, bench_set_up)
+    run_cases(1, bench_set_up).map(|()| print_table())
 }

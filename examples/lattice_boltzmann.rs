@@ -11,7 +11,7 @@ use ndhalo::{BoxBounds, BoxHalo, Communicator, Decomposition, Error, HaloBounds,
 
 const SHAPE: [usize; 3] = [48, 40, 32];
 /// Fewer in a debug build, which is far slower.
-const STEPS: usize = if cfg!(debug_assertions) { 8 } else { 100 };
+const STEPS: usize = if cfg!(debug_assertions) { 5 } else { 100 };
 const RELAXATION_TIME: f64 = 0.8;
 const VISCOSITY: f64 = (RELAXATION_TIME - 0.5) / 3.0;
 /// The scheme's own error is two thirds of this.

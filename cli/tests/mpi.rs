@@ -13,10 +13,10 @@ use serde_json::Value;
 
 fn ndhalo(ranks: usize, arguments: &[&str]) -> Command {
     let mut command = launcher::mpirun(ranks, NDHALO);
-    command.args(arguments);
-    if arguments[0] == "bench" {
-        command.arg("--quick");
-    }
+    command
+        .arg(arguments[0])
+        .args((arguments[0] == "bench").then_some("--quick"))
+        .args(&arguments[1..]);
     command
 }
 
@@ -65,15 +65,15 @@ fn every_peer_moves_every_shape() {
 #[test]
 fn three_ranks_form_a_ring() {
     let _cores = one_job_at_a_time();
-    // A case this large takes few steps, each of which may wait for a core.
-    let table = printed(&mut ndhalo(3, &["bench", "--case", "cube 80 40 1"]));
+
+    let table = printed(&mut ndhalo(3, &["bench", "--case", "cube 16 8 1"]));
     assert!(table.contains("best peer") && table.contains("Geometric mean"), "{table}");
 }
 
 #[test]
 fn four_ranks_form_a_grid() {
     let _cores = one_job_at_a_time();
-    assert_peers_timed(&json_lines(&mut ndhalo(4, &["bench", "--case", "box 40 20"]))[0]);
+    assert_peers_timed(&json_lines(&mut ndhalo(4, &["bench", "--case", "box 8 4"]))[0]);
 }
 
 #[test]

@@ -8,10 +8,10 @@ use common::*;
 
 fn ndhalo(arguments: &[&str]) -> Command {
     let mut command = Command::new(NDHALO);
-    command.args(arguments);
-    if arguments[0] == "bench" {
-        command.arg("--quick");
-    }
+    command
+        .arg(arguments[0])
+        .args((arguments[0] == "bench").then_some("--quick"))
+        .args(&arguments[1..]);
     command
 }
 

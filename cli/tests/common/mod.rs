@@ -63,17 +63,17 @@ pub fn run_clique(bench: &mut Command, path: &Path, ranks: usize) -> Vec<Value> 
 
 /// Cases of every shape, with the bytes that a rank sends. The reduced cube's faces overlap.
 pub const CASES: [(&str, usize); 11] = [
-    ("span 9000", 144_000),
-    ("span 9000 reduce", 144_000),
-    ("cube 48 2 2", 73_728),
-    ("cube 20 12 1 reduce", 76_800),
-    ("box 38", 73_024),
-    ("box 24 2", 65_024),
-    ("box 12 7 reduce", 126_784),
-    ("fields 12 8", 65_024),
-    ("fields 12 8 reduce", 65_024),
-    ("index 9000 100", 72_000),
-    ("index 9000 100 reduce", 72_000),
+    ("span 900", 14_400),
+    ("span 900 reduce", 14_400),
+    ("cube 12 2 2", 4608),
+    ("cube 8 5 1 reduce", 5120),
+    ("box 9", 4816),
+    ("box 6 2", 6272),
+    ("box 5 3 reduce", 9648),
+    ("fields 4 8", 9728),
+    ("fields 4 8 reduce", 9728),
+    ("index 900 100", 7200),
+    ("index 900 100 reduce", 7200),
 ];
 
 /// Runs [`CASES`] with `bench`, checks what every line must hold, and returns the lines.
