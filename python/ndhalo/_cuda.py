@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -26,16 +27,19 @@ DLPACK_BFLOAT16 = 4, 16, 1
 DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 DLPACK_KINDS = {code: kind for kind, code in DLPACK_CODES.items()}
 
-Description = tuple[int, Sequence[int], Sequence[int] | None, np.dtype[Any], bool, int, object]
-"""An address, a shape, strides in elements, a dtype, whether that stands for bfloat16, a stream,
-and what keeps the memory."""
+Description = tuple[
+    int, Sequence[int], Sequence[int] | None, np.dtype[Any], bool, int | None, object
+]
+"""An address, a shape, strides in elements, a dtype, whether that stands for bfloat16, its library's
+stream if that is known, and what keeps the memory."""
 
 
 @functools.cache
 def load_nvrtc() -> None:
     """Loads NVRTC from NVIDIA's wheel, which puts it where the system's loader does not look."""
-    found = (Path(folder).glob("nvidia/*/lib/libnvrtc.so.*") for folder in sys.path)
-    for library in (library for libraries in found for library in libraries):
+    paths = (Path(folder).glob("nvidia/*/lib/libnvrtc.so.1[23]") for folder in sys.path)
+    # The older one serves more drivers and GPUs.
+    for library in sorted(itertools.chain(*paths), key=lambda path: path.name)[:1]:
         # NVRTC opens its second library by name, which finds one that is already loaded.
         for needed in (*library.parent.glob("libnvrtc-builtins.so.*"), library):
             ctypes.CDLL(str(needed))
@@ -43,10 +47,13 @@ def load_nvrtc() -> None:
 
 def stream_handle(stream: Any) -> int:
     """The number of a stream of CuPy's, PyTorch's or `cuda.core`'s; for `None`, the default's."""
+    handle = getattr(stream, "cuda_stream", stream)
     if hasattr(stream, "__cuda_stream__"):
-        stream = stream.__cuda_stream__()[1]
-    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    if handle is not None and (not isinstance(handle, int) or handle < 0):
+        handle = stream.__cuda_stream__()[1]
+    elif type(stream).__module__ == "cupy.cuda.stream" and hasattr(stream, "wait_event"):
+        handle = stream.ptr
+    # Past the default streams' numbers, a handle is an address, which the driver follows.
+    if handle is not None and (type(handle) is not int or not (0 <= handle <= 2 or handle >= 4096)):
         raise ArgumentError(f"`stream` is {shown(stream)}; pass a CUDA stream or its handle")
     return handle or LEGACY_STREAM
 
@@ -59,11 +66,16 @@ def describe(array: Any) -> Description:
         with torch.cuda.device(array.get_device()):
             stream = torch.cuda.current_stream().cuda_stream
             return _by_dlpack(array, stream or LEGACY_STREAM, waiter=NO_STREAM)
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        # Its interface names the stream of the current device, whichever the array is on.
+        with array.device:
+            return _by_interface(array, array.__cuda_array_interface__)
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is not None:
         return _by_interface(array, interface)
     if is_on_gpu(array):
-        return _by_dlpack(array, LEGACY_STREAM, waiter=LEGACY_STREAM)
+        return _by_dlpack(array, None, waiter=LEGACY_STREAM)
     if hasattr(array, "__dlpack_device__") or isinstance(array, _native.DistributedArray):
         raise ArgumentError(
             "the array is in host memory, but the plan is for a GPU; copy it there, or use a "
@@ -102,12 +114,11 @@ def _by_interface(array: object, interface: dict[str, Any]) -> Description:
                 f"the array's strides {strides} are no multiples of its {dtype.itemsize} bytes a "
                 "cell; pass an aligned copy"
             )
-        _check_not_broadcast(shape, strides)
         strides = [step // dtype.itemsize for step in strides]
-    return address, shape, strides, dtype, False, interface.get("stream") or LEGACY_STREAM, array
+    return address, shape, strides, dtype, False, interface.get("stream"), array
 
 
-def _by_dlpack(array: Any, stream: int, waiter: int) -> Description:
+def _by_dlpack(array: Any, stream: int | None, waiter: int) -> Description:
     try:
         try:
             capsule = array.__dlpack__(stream=waiter, max_version=(1, 0))
@@ -123,8 +134,6 @@ def _by_dlpack(array: Any, stream: int, waiter: int) -> Description:
     is_known = lanes == 1 and (code, bits) != (DLPACK_CODES["c"], 32)
     kind = DLPACK_KINDS.get(code, "V") if is_known else "V"
     dtype = _dtype(f"{kind}{bits * lanes // 8}")
-    if strides is not None:
-        _check_not_broadcast(shape, strides)
     return address, shape, strides, dtype, (code, bits, lanes) == DLPACK_BFLOAT16, stream, capsule
 
 
@@ -136,15 +145,6 @@ def _dtype(name: str) -> np.dtype[Any]:
 def _check_in_place(is_in_place: bool) -> None:
     if not is_in_place:
         raise ArgumentError("the array is read-only; pass one that can be updated in place")
-
-
-def _check_not_broadcast(shape: Sequence[int], strides: Sequence[int]) -> None:
-    if (
-        0 in strides
-        and 0 not in shape
-        and any(n > 1 and not s for n, s in zip(shape, strides, strict=True))
-    ):
-        raise ArgumentError("the array is broadcast, so its cells share memory; pass a copy")
 
 
 class DeviceCells:

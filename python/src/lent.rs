@@ -116,13 +116,7 @@ impl Values {
 
     /// Whether two indices may name one value, as only `as_strided` can arrange.
     fn overlaps_itself(&self) -> bool {
-        let axes = self.strides.iter().map(|stride| stride.unsigned_abs()).zip(&self.shape);
-        let mut axes: SmallVec<[_; 4]> = axes.filter(|axis| *axis.1 > 1).collect();
-        axes.sort_unstable();
-        let reach = axes.into_iter().try_fold(1usize, |reach, (stride, len)| {
-            stride.checked_mul(len - 1)?.checked_add(reach).filter(|_| stride >= reach)
-        });
-        reach.is_none() && !self.shape.contains(&0)
+        overlaps_itself(&self.shape, &self.strides)
     }
 
     /// # Safety
@@ -311,4 +305,15 @@ impl<'py> Lent<'py> {
         );
         Ok(())
     }
+}
+
+/// Whether two of an array's cells may lie in the same place. `strides` count cells.
+pub(crate) fn overlaps_itself(shape: &[usize], strides: &[isize]) -> bool {
+    let axes = strides.iter().map(|stride| stride.unsigned_abs()).zip(shape);
+    let mut axes: SmallVec<[_; 4]> = axes.filter(|axis| *axis.1 > 1).collect();
+    axes.sort_unstable();
+    let reach = axes.into_iter().try_fold(1usize, |reach, (stride, len)| {
+        stride.checked_mul(len - 1)?.checked_add(reach).filter(|_| stride >= reach)
+    });
+    reach.is_none() && !shape.contains(&0)
 }

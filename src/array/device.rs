@@ -1,6 +1,7 @@
 //! Containers whose cells are in GPU memory.
 
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use ndarray::{Dimension, IntoDimension, Ix1};
@@ -39,14 +40,17 @@ struct Storage<T: 'static> {
     halo: BoxHalo,
     cells: DeviceBuffer<T>,
     walls: Walls<'static, T>,
+    /// While the walls are fixed, a number that no others have had.
+    walls_stamp: Option<u64>,
 }
 
 impl<T: Pod> Storage<T> {
     fn view(&mut self) -> DeviceView<'_> {
         let (cells, layout) = (&self.cells, self.halo.layout());
         let mut view = DeviceView::of::<T>(cells.gpu(), cells.address(), &layout.local_shape, None);
-        view.layout = Some(layout);
-        view.with_walls(&self.walls)
+        view = view.with_walls(&self.walls);
+        (view.layout, view.walls_stamp) = (Some(layout), self.walls_stamp);
+        view
     }
 }
 
@@ -98,13 +102,14 @@ impl<T: Pod, D: Dimension> DeviceArray<T, D> {
         allocate: impl FnOnce(usize) -> Result<DeviceBuffer<T>>,
     ) -> Result<Self> {
         let cells = check_container::<T, D>(&halo)
+            .and_then(|()| gpu.check_stream())
             .and_then(|()| allocate(halo.local_shape().iter().product()));
         let element = crate::signature::element::<T>();
         let (cells, _) =
             halo.decomposition().comm().agree_on("the element type", &element, cells)?;
         Ok(Self {
             plan: halo.to_device(gpu)?,
-            storage: Storage { halo, cells, walls: Walls::new() },
+            storage: Storage { halo, cells, walls: Walls::new(), walls_stamp: None },
             _dimension: PhantomData,
         })
     }
@@ -174,14 +179,22 @@ impl<T: Pod, D: Dimension> DeviceArray<T, D> {
 
     /// [`walls`](Self::walls), to set.
     pub fn walls_mut(&mut self) -> &mut Walls<'static, T> {
+        self.storage.walls_stamp = None;
         &mut self.storage.walls
+    }
+
+    /// Says that the walls' functions keep giving the same values, until the walls are next set.
+    /// Exchanges then keep those on the GPU, and do not compute them on the host each time.
+    pub fn fix_walls(&mut self) {
+        static STAMPS: AtomicU64 = AtomicU64::new(0);
+        self.storage.walls_stamp = Some(STAMPS.fetch_add(1, Ordering::Relaxed));
     }
 
     /// Replaces the walls, unless they do not suit the boundaries.
     pub fn set_walls(&mut self, walls: Walls<'static, T>) -> Result<()> {
         let checked = self.halo().layout().check_walls(Some(&walls));
         checked
-            .map(|()| self.storage.walls = walls)
+            .map(|()| *self.walls_mut() = walls)
             .map_err(|error| error.on_rank(self.comm().rank()))
     }
 

@@ -67,7 +67,7 @@ pub(crate) struct Context {
     pub name: String,
     /// The compute capability, as 90 for 9.0.
     pub(super) architecture: u32,
-    raw: sys::CUcontext,
+    pub(super) raw: sys::CUcontext,
 }
 
 // SAFETY: any number of threads may use a context at once.
@@ -125,13 +125,28 @@ impl Context {
         }
     }
 
-    /// Runs `release` once no work on this GPU can still use what it frees. A context that has
-    /// failed frees nothing any more, and whoever next waits for it gets the error.
-    pub(super) fn release_when_idle(&self, release: impl FnOnce() -> Result<()>) {
+    /// Leaves the context current for good on a thread that has none.
+    pub(crate) fn adopt_thread(&self) -> Result<()> {
+        // SAFETY: the driver has started, and the context is retained.
+        unsafe {
+            if get!(cuCtxGetCurrent())?.is_null() {
+                call!(cuCtxSetCurrent(self.raw))
+            } else {
+                Ok(())
+            }
+        }
+    }
+
+    /// Fails if the context has, or while a thread captures a graph.
+    pub(crate) fn wait_until_idle(&self) -> Result<()> {
         // SAFETY: the context is current.
-        let _ = self
-            .enter()
-            .and_then(|_current| unsafe { call!(cuCtxSynchronize()) }.and_then(|()| release()));
+        self.enter().and_then(|_current| unsafe { call!(cuCtxSynchronize()) })
+    }
+
+    /// Runs `release` once no work on this GPU can still use what it frees. If that cannot be known,
+    /// the memory is leaked.
+    pub(super) fn release_when_idle(&self, release: impl FnOnce() -> Result<()>) {
+        let _ = self.enter().and_then(|_current| self.wait_until_idle().and_then(|()| release()));
     }
 
     /// Lets this GPU's kernels read the memory of another, if the hardware can.

@@ -3,17 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUstream, CUstream_flags, CUstreamCaptureStatus};
 
 use super::Event;
 use super::context::{Context, call, count_gpus, get};
+use crate::error::ensure;
 use crate::{Communicator, Result};
 
 /// A GPU, together with the stream that work through this handle is ordered on. Clones are cheap,
 /// and share the stream.
 ///
 /// It uses the GPU's primary context, as CUDA's runtime, CuPy and PyTorch do, and leaves the
-/// thread's current context as it finds it.
+/// thread's current context as it finds it. Only a plan that gives MPI pointers to GPU memory makes
+/// its context current for good, on a thread that has none.
 #[derive(Clone)]
 pub struct Gpu {
     pub(crate) context: &'static Context,
@@ -97,6 +99,30 @@ impl Gpu {
         let event = Event::new(other.context, false)?;
         event.record(other)?;
         event.hold_back(self)
+    }
+
+    /// Checks that the stream can take this GPU's work, and will run it once.
+    pub(crate) fn check_stream(&self) -> Result<()> {
+        let _current = self.context.enter()?;
+        let mut owner = std::ptr::null_mut();
+        let mut capture = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is live, and a context is current.
+        unsafe {
+            call!(cuStreamIsCapturing(self.stream(), &mut capture))?;
+            call!(cuStreamGetCtx(self.stream(), &mut owner))?;
+        }
+        ensure!(
+            owner == self.context.raw,
+            InvalidArgument,
+            "the array's stream is not one of GPU {}; use a stream that was made on that GPU",
+            self.ordinal()
+        );
+        ensure!(
+            capture == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
+            InvalidArgument,
+            "the array's stream is capturing a CUDA graph, which cannot hold a halo call; make the call between graphs"
+        );
+        Ok(())
     }
 
     #[inline]

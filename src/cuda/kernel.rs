@@ -110,6 +110,18 @@ fn translate(source: &CStr, architecture: u32) -> Result<Vec<c_char>> {
         "NVRTC is not here: neither libnvrtc.so.13 nor libnvrtc.so.12 can be loaded; install `ndhalo[cuda13]` or `ndhalo[cuda12]` for Python, or put the CUDA toolkit's libraries in LD_LIBRARY_PATH"
     );
     let failed = |cause: nvrtc::NvrtcError| error!(System, "NVRTC failed with {:?}", cause.0);
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: the library is there, and the driver has started.
+    let driver = unsafe {
+        sys::nvrtcVersion(&mut major, &mut minor).result().map_err(failed)?;
+        get!(cuDriverGetVersion())? / 1000
+    };
+    let advice = "the loader tries libnvrtc.so, then libnvrtc.so.13, then libnvrtc.so.12";
+    ensure!(
+        (12..=driver).contains(&major),
+        System,
+        "NVRTC is of version {major}.{minor}, and the driver of CUDA {driver}; use an NVRTC from 12 up to the driver's ({advice})"
+    );
     let program = nvrtc::create_program(source, None).map_err(failed)?;
     // SAFETY: the program is live until the guard ends it, and each buffer has the size asked for.
     unsafe {
@@ -124,7 +136,7 @@ fn translate(source: &CStr, architecture: u32) -> Result<Vec<c_char>> {
             .filter(|&known| known <= architecture)
             .max();
         let nearest = nearest.ok_or_else(|| {
-            error!(System, "this NVRTC is too new for a GPU of architecture sm_{architecture}; use an older one")
+            error!(System, "NVRTC {major}.{minor} is too new for a GPU of architecture sm_{architecture}; use an older one ({advice})")
         })?;
         let target = if nearest == architecture { "sm" } else { "compute" };
         let options =

@@ -2,6 +2,7 @@
 //! for the GPU, as `cuMemFree` is free to, so no queued kernel outlives its memory.
 
 use std::ffi::c_char;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use cudarc::driver::sys::{self, CUresult};
@@ -87,6 +88,25 @@ impl Allocation {
         // SAFETY: by this function's contract.
         gpu.with_context(|| unsafe {
             call!(cuMemcpyHtoDAsync_v2(self.address, bytes.cast(), bytes.len(), gpu.stream()))
+        })
+    }
+
+    /// Queues a copy of the bytes at `source`, on any GPU, to `target` in this allocation.
+    ///
+    /// # Safety
+    ///
+    /// The source stays valid and unchanged until the copy is done.
+    pub(crate) unsafe fn start_copy(
+        &self,
+        gpu: &Gpu,
+        target: Range<usize>,
+        source: u64,
+    ) -> Result<()> {
+        assert!(target.end <= self.bytes, "a copy fits its target");
+        let address = self.address + target.start as u64;
+        // SAFETY: by this function's contract.
+        gpu.with_context(|| unsafe {
+            call!(cuMemcpyAsync(address, source, target.len(), gpu.stream()))
         })
     }
 

@@ -1,6 +1,8 @@
 //! Box halos and containers against the host's, bit for bit. Its own tests hold the host to
 //! `numpy.pad`.
 
+use std::sync::atomic::{AtomicU8, Ordering};
+
 use bytemuck::{Pod, cast_slice};
 use fastrand::Rng;
 use ndhalo::cuda::{DeviceArray, DeviceBuffer, DeviceVector, DeviceView, Gpu};
@@ -191,6 +193,26 @@ fn constants_of_any_type_fill_more_fields_than_one_launch_takes() {
         device.exchange(&mut views[..])?;
         host.exchange(Vec::from_iter(fields.iter_mut().map(Twins::walled)))?;
         fields.iter().try_for_each(|field| field.agree().map(|agrees| assert!(agrees)))
+    });
+}
+
+#[test]
+fn walls_are_computed_at_each_exchange_unless_they_are_fixed() {
+    static CALLS: AtomicU8 = AtomicU8::new(0);
+    on_gpu_counts(&[1], |comm, gpu| {
+        let bounds = BoxBounds::new(HaloBounds::open(1)).boundaries(Boundary::Constant);
+        let mut u = DeviceVector::<u8>::zeros(comm, gpu, 1, bounds)?;
+        let ghost =
+            |u: &mut DeviceVector<u8>| u.exchange().and_then(|()| Ok(u.cells().to_host()?[0]));
+        u.walls_mut().set_with(0, Side::Prev, |_| CALLS.fetch_add(1, Ordering::Relaxed));
+        assert_eq!([ghost(&mut u)?, ghost(&mut u)?], [0, 1]);
+        u.fix_walls();
+        assert_eq!([ghost(&mut u)?, ghost(&mut u)?], [2, 2]);
+        u.reduce(ops::Max)?;
+        assert_eq!(ghost(&mut u)?, 2);
+        u.walls_mut().set(0, Side::Prev, 9);
+        assert_eq!(ghost(&mut u)?, 9);
+        Ok(())
     });
 }
 

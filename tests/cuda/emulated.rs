@@ -95,6 +95,50 @@ fn a_call_without_memory_for_its_walls_can_be_made_again() {
 }
 
 #[test]
+fn a_split_call_fetches_from_another_gpu_beside_the_programs_kernels() {
+    on_rank_counts(&[2], &ROUTES[..1], |comm| {
+        let (mut halo, mut cells) = ring(comm, &Gpu::of(comm)?, 0)?;
+        let before = ask(c"emulated_copies", 0);
+        halo.exchange_begin(&mut cells).and_then(|()| halo.exchange_finalize(&mut cells))?;
+        check_ring(comm, &cells, 0)?;
+        halo.exchange(&mut cells)?;
+        assert_eq!(ask(c"emulated_copies", 0) - before, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn another_gpus_stream_and_one_that_captures_are_refused() {
+    let check = |comm: &ndhalo::Communicator| {
+        let (gpu, elsewhere) = (&Gpu::of(comm)?, Gpu::new(1)?);
+        let (mut halo, mut cells) = ring(comm, gpu, 1)?;
+        // SAFETY: the stream is live, and is refused.
+        let foreign = &unsafe { gpu.on_stream(elsewhere.stream()) };
+        let shape = [cells.len()];
+        // SAFETY: these are the buffer's cells.
+        let misplaced =
+            unsafe { DeviceView::from_raw::<usize>(foreign, cells.address(), &shape, None) }?;
+        assert_error(halo.exchange(misplaced), ErrorKind::InvalidArgument, &["not one of GPU 0"]);
+        let array = DeviceArray::<u8, _>::zeros(comm, foreign, [4], HaloBounds::open(1));
+        assert_error(array, ErrorKind::InvalidArgument, &["not one of GPU 0"]);
+
+        ask(c"emulated_toggle_capture", gpu.stream().addr());
+        assert_error(halo.exchange(&mut cells), ErrorKind::InvalidArgument, &["capturing"]);
+        ask(c"emulated_toggle_capture", gpu.stream().addr());
+        halo.exchange(&mut cells).and_then(|()| check_ring(comm, &cells, 1))
+    };
+    Launch::alone().succeeds(|| drop(ndhalo::run(1, check).unwrap()));
+}
+
+#[test]
+fn an_nvrtc_that_is_newer_than_the_driver_is_named() {
+    Launch::alone().env("EMULATED_DRIVER", "12080").succeeds(|| {
+        let outcome = ndhalo::run(1, |comm| ring(comm, &Gpu::of(comm)?, 0).map(drop));
+        assert_error(outcome, ErrorKind::System, &["version 13.0", "CUDA 12"]);
+    });
+}
+
+#[test]
 fn dropped_plans_free_all_their_memory() {
     let check = |ranks| {
         let job = |comm: &ndhalo::Communicator| {

@@ -42,14 +42,14 @@ namespace test {
 namespace {
 
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 100, INVALID_CONTEXT = 201, NO_PEER_ACCESS = 217,
-       INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600 };
+       INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, CAPTURING = 900 };
 constexpr int GPUS = 3, ISOLATED = 2, POISON = 0xA5;
 constexpr size_t GUARD = 256, IPC_GRANULE = 2 << 20;
 
 using Work = std::function<void()>;
 using Kernel = std::function<Work(const void* argument)>;
 struct Context { int ordinal; };
-struct Stream { int ordinal; std::deque<Work> queue; size_t done; };
+struct Stream { int ordinal; std::deque<Work> queue; size_t done; bool captures = false; };
 struct Event { int ordinal; bool between_processes; Stream* stream; size_t until; };
 struct Block { int ordinal; size_t bytes; int file; };
 struct Handle { int process, file, ordinal; size_t bytes; char unused[40]; };
@@ -65,7 +65,7 @@ auto& blocks = *new std::map<char*, Block>;
 auto& imports = *new std::map<char*, size_t>;
 Context contexts[GPUS] = {{0}, {1}, {2}};
 thread_local std::vector<Context*> current;
-thread_local size_t launches, uploads, largest_allocation = size_t(1) << 32;
+thread_local size_t launches, uploads, copies, largest_allocation = size_t(1) << 32;
 
 template <typename Argument> Kernel kernel(void (*function)(Argument)) {
     return [=](const void* bytes) { return [=, argument = *(const Argument*)bytes] { function(argument); }; };
@@ -138,6 +138,7 @@ int release(char* start) {
 extern "C" {
 
 int cuInit(unsigned) { return setting("EMULATED_GPUS", GPUS) ? SUCCESS : NO_DEVICE; }
+int cuDriverGetVersion(int* version) { return *version = setting("EMULATED_DRIVER", 13000), SUCCESS; }
 int cuGetErrorString(int, const char** text) { return *text = "an emulated error", SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = setting("EMULATED_GPUS", GPUS), SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
@@ -149,17 +150,21 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 
 int cuDevicePrimaryCtxRetain(Context** context, int device) { return *context = &contexts[device], SUCCESS; }
 int cuCtxGetCurrent(Context** context) { return *context = current.empty() ? nullptr : current.back(), SUCCESS; }
+int cuCtxSetCurrent(Context* context) { return current.resize(current.empty() ? 1 : current.size()), current.back() = context, SUCCESS; }
 int cuCtxPushCurrent_v2(Context* context) { return current.push_back(context), SUCCESS; }
 int cuCtxPopCurrent_v2(Context** context) { IN_CONTEXT; return *context = current.back(), current.pop_back(), SUCCESS; }
 int cuCtxEnablePeerAccess(Context* peer, unsigned) { IN_CONTEXT; return can_reach(peer->ordinal) ? SUCCESS : NO_PEER_ACCESS; }
 int cuCtxSynchronize() {
     IN_CONTEXT;
+    for (Stream& stream : streams) if (stream.ordinal == here() && stream.captures) return CAPTURING;
     for (Stream& stream : streams) if (stream.ordinal == here()) run(&stream, end_of(&stream));
     return SUCCESS;
 }
 
 int cuStreamCreate(Stream** stream, unsigned) { IN_CONTEXT; return *stream = &streams.emplace_back(Stream{here(), {}, 0}), SUCCESS; }
 int cuStreamDestroy_v2(Stream*) { return SUCCESS; }
+int cuStreamGetCtx(Stream* stream, Context** context) { IN_CONTEXT; return *context = &contexts[resolve(stream)->ordinal], SUCCESS; }
+int cuStreamIsCapturing(Stream* stream, int* status) { IN_CONTEXT; return *status = resolve(stream)->captures, SUCCESS; }
 int cuStreamSynchronize(Stream* stream) { IN_CONTEXT; return run(resolve(stream), end_of(resolve(stream))), SUCCESS; }
 int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
     IN_CONTEXT;
@@ -227,6 +232,10 @@ int cuMemcpyDtoHAsync_v2(char* to, const char* from, size_t bytes, Stream* strea
     IN_CONTEXT;
     return enqueue(stream, [=] { memcpy(to, from, bytes); });
 }
+int cuMemcpyAsync(char* to, const char* from, size_t bytes, Stream* stream) {
+    IN_CONTEXT;
+    return copies++, enqueue(stream, [=] { memcpy(to, from, bytes); });
+}
 int cuMemcpy3DAsync_v2(const Copy3D* described, Stream* stream) {
     IN_CONTEXT;
     return enqueue(stream, [copy = *described] {
@@ -252,6 +261,7 @@ int cuLaunchKernel(Kernel* function, unsigned grid, unsigned, unsigned, unsigned
     });
 }
 
+int nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, SUCCESS; }
 int nvrtcCreateProgram(void** program, ...) { return *program = nullptr, SUCCESS; }
 int nvrtcDestroyProgram(void**) { return SUCCESS; }
 int nvrtcCompileProgram(void*, ...) { return SUCCESS; }
@@ -265,6 +275,8 @@ int MPIX_Query_cuda_support() { return setting("OMPI_COMM_WORLD_RANK", setting("
 // For the tests of the emulated kind. All but the last concern the calling thread.
 size_t emulated_launches(size_t) { return launches; }
 size_t emulated_uploads(size_t) { return uploads; }
+size_t emulated_copies(size_t) { return copies; }
+size_t emulated_toggle_capture(size_t stream) { std::lock_guard guard(lock); return ((Stream*)stream)->captures ^= true; }
 size_t emulated_largest_allocation(size_t bytes) { return std::swap(bytes, largest_allocation), bytes; }
 size_t emulated_allocations(size_t) { std::lock_guard guard(lock); return blocks.size() + imports.size(); }
 }

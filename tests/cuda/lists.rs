@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use bytemuck::Pod;
 use half::bf16;
-use ndhalo::cuda::{Arithmetic, DeviceBuffer, DeviceHalo, Gpu};
+use ndhalo::cuda::{Arithmetic, DeviceBuffer, DeviceHalo, Gpu, driver};
 use ndhalo::num_complex::Complex32;
 use ndhalo::ops::OpKind::{self, *};
 use ndhalo::{HaloBounds, HaloImpl, Result, Route, SpanHalo};
@@ -234,6 +234,12 @@ fn routes_follow_the_transport_and_the_settings() {
                     let mut cells = DeviceBuffer::from_host(&gpu, &[own; 11])?;
                     halo.exchange(&mut cells)?;
                     assert_eq!(cells.to_host()?[..5], [own, other, other, other, own]);
+                    if expected == Route::DeviceMessage {
+                        let mut context = std::ptr::null_mut();
+                        // SAFETY: the driver has started.
+                        unsafe { driver::cuCtxGetCurrent(&mut context) }.result().unwrap();
+                        assert!(!context.is_null(), "MPI has no context for its later copies");
+                    }
                     Ok(())
                 };
                 settings.run(2, check).unwrap();

@@ -16,7 +16,7 @@ use crate::boxes::{BoxLayout, WallValues};
 use crate::call::{InFlight, Neighbour, Phase};
 use crate::element::{Dtype, Element, with_element};
 use crate::error::{agreed, raised, require};
-use crate::gil::{Exclusive, released};
+use crate::gil::{DroppedReleased, Exclusive, released};
 
 type Typed<T> = ndhalo::cuda::DeviceArray<T, IxDyn>;
 
@@ -24,6 +24,10 @@ type Typed<T> = ndhalo::cuda::DeviceArray<T, IxDyn>;
 pub(super) struct Cells(Dtype, Box<dyn Any + Send>);
 
 impl Cells {
+    pub(super) fn are_records(&self) -> bool {
+        self.0.record_len().is_some()
+    }
+
     fn typed<T: Element>(&mut self) -> &mut Typed<T> {
         self.1.downcast_mut().expect("the type is the dtype's")
     }
@@ -38,6 +42,7 @@ impl Cells {
 /// Keeps a `DeviceArray`'s cells, and their stream, for its views.
 #[pyclass(frozen, name = "_DeviceMemory", module = "ndhalo._native")]
 pub(crate) struct DeviceMemory {
+    /// Freeing it waits for the GPU, so that is done without the GIL.
     allocation: Arc<dyn Send + Sync>,
     on: Gpu,
     #[pyo3(get)]
@@ -120,8 +125,9 @@ impl DeviceArray {
         let (py, memory) = (
             descr.py(),
             with_element!(cells.0.element, T => {
+                cells.typed::<T>().fix_walls();
                 let buffer = cells.typed::<T>().cells();
-                DeviceMemory { allocation: buffer.allocation(), on: buffer.gpu().clone(), address: buffer.address(), stream_object }
+                DeviceMemory { allocation: Arc::new(DroppedReleased::new(buffer.allocation())), on: buffer.gpu().clone(), address: buffer.address(), stream_object }
             }),
         );
         let own = Self {
@@ -246,7 +252,12 @@ impl DeviceArray {
         let (py, own) = (this.py(), this.get());
         let walls =
             WallValues::parse(walls, this.as_super().get().boxes().shape(), own.descr.bind(py))?;
-        own.cells.call(py, |cells| with_element!(cells.0.element, T => cells.typed::<T>().set_walls(walls.typed())))
+        own.cells.call(py, |cells| {
+            with_element!(cells.0.element, T => {
+                let array = cells.typed::<T>();
+                array.set_walls(walls.typed()).map(|()| array.fix_walls())
+            })
+        })
     }
 
     /// Swaps the cells of two arrays with the same boxes and bounds, as between time steps. Each

@@ -61,7 +61,12 @@ impl DeviceHalo {
     ) -> PyResult<Held<'a>> {
         if let Ok(container) = array.cast::<DeviceArray>() {
             require!(walls.is_none(), "a `DeviceArray` has its own walls; use its `set_walls`");
-            return container.get().cells.lock().map(Held::Container).map_err(raised);
+            let cells = container.get().cells.lock().map_err(raised)?;
+            require!(
+                !cells.are_records(),
+                "a `DeviceArray` whose dtype is no number cannot join another plan's call; use its own calls, or pass its `local`"
+            );
+            return Ok(Held::Container(cells));
         }
         Ok(Held::Lent(match &self.shapes {
             Shapes::Boxes(layouts) => {
@@ -104,6 +109,10 @@ impl DeviceHalo {
                 .into_iter()
                 .map(|source| source.either(Lent::view, |cells| Ok(cells.plan_and_view()?.1)));
             call.make(plan, &mut views.collect::<ndhalo::Result<Vec<_>>>()?)
+        })?;
+        held.iter().try_for_each(|held| match held {
+            Held::Lent(lent) => lent.give_back(py),
+            Held::Container(_) => Ok(()),
         })
     }
 }

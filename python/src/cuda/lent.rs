@@ -12,11 +12,17 @@ use super::{helpers, on_stream, typed};
 use crate::arguments::Given;
 use crate::boxes::{BoxLayout, WallValues};
 use crate::element::{Dtype, with_element};
-use crate::error::bad;
+use crate::error::{bad, require};
+use crate::gil::released;
+use crate::lent::overlaps_itself;
+
+/// CUDA's default stream.
+const LEGACY_STREAM: usize = 1;
 
 pub(super) struct Lent {
-    /// On the stream that the array's library works on.
+    /// On the stream that the array's library works on, or if that is unknown, on the default one.
     gpu: Gpu,
+    knows_stream: bool,
     pub first: u64,
     pub shape: Vec<usize>,
     strides: Option<Vec<isize>>,
@@ -36,7 +42,7 @@ struct Described<'py>(
     Option<Vec<isize>>,
     Bound<'py, PyArrayDescr>,
     bool,
-    usize,
+    Option<usize>,
     Py<PyAny>,
 );
 
@@ -52,6 +58,10 @@ impl Lent {
             helpers(array.py())?.call_method1(intern!(array.py(), "describe"), (array,))?;
         let Described(first, shape, strides, descr, is_bfloat16, stream, keeper) =
             described.extract()?;
+        require!(
+            !strides.as_ref().is_some_and(|strides| overlaps_itself(&shape, strides)),
+            "the array's cells share memory, as those of a broadcast one do; pass a copy"
+        );
         let dtype = Dtype::of(&descr, "the array")?;
         let walls = match (walls, layout) {
             (None, _) => None,
@@ -68,14 +78,30 @@ impl Lent {
             }
         };
         // SAFETY: the protocols oblige the array's library to keep the stream as long as the array.
-        let gpu = unsafe { on_stream(gpu, stream) };
-        Ok(Self { gpu, first, shape, strides, dtype, is_bfloat16, walls, _keeper: keeper })
+        let gpu = unsafe { on_stream(gpu, stream.unwrap_or(LEGACY_STREAM)) };
+        Ok(Self {
+            gpu,
+            knows_stream: stream.is_some(),
+            first,
+            shape,
+            strides,
+            dtype,
+            is_bfloat16,
+            walls,
+            _keeper: keeper,
+        })
+    }
+
+    /// After a call. Only waiting can order it before the later work of an unknown stream.
+    pub(super) fn give_back(&self, py: Python<'_>) -> PyResult<()> {
+        if self.knows_stream { Ok(()) } else { released(py, || self.gpu.synchronize()) }
     }
 
     pub(super) fn view(&self) -> ndhalo::Result<DeviceView<'_>> {
         let Self { gpu, first, shape, .. } = self;
         let strides = self.strides.as_deref();
-        // SAFETY: the array's library vouches for the cells, and frees them in its stream's order.
+        // SAFETY: the array's library vouches for the cells, and frees them in its stream's order,
+        // or after `give_back`.
         unsafe {
             if let Some(bytes) = self.dtype.record_len() {
                 let view = DeviceView::from_raw_records(gpu, *first, bytes, shape, strides)?;

@@ -179,6 +179,8 @@ def test_bad_input_is_refused_and_changes_nothing(comm):
         (ByInterface(cells, mask=cells), "mask"),
         (ByInterface(cells, shape=(3,)), "4 entries"),
         (ByInterface(cells, strides=(0,)), "broadcast"),
+        (ByInterface(cells, shape=(2, 2), strides=(8, 8)), "share memory"),
+        (ndhalo.DistributedVector(comm, 4, RECORD).to_device(), "pass its `local`"),
         (ByInterface(cells, strides=(4,)), "multiples"),
         (ByInterface(cells, typestr=">f8"), "byte-swapped"),
         ([cells, cells], "twice"),
@@ -198,8 +200,9 @@ def test_bad_input_is_refused_and_changes_nothing(comm):
             host.exchange(array)
     with refused("no GPU 99"):
         host.to_device(99 if comm.rank == 0 else None)
-    with refused("`stream`"):
-        ndhalo.DistributedVector(comm, 4).to_device(stream="fast")
+    for stream in "fast", 7, True, SimpleNamespace(ptr=2**20):
+        with refused("`stream`"):
+            ndhalo.DistributedVector(comm, 4).to_device(stream=stream)
     np.testing.assert_array_equal(copy.to_host().owned, values)
 
 

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::abi::{self, ALIGNMENT, Kind, Launch, MAX_FIELDS, Op, THREADS, UNROLL};
 use super::element::Element;
 use super::part::Stage;
-use super::{DeviceHalo, DeviceView, walls};
+use super::{DeviceHalo, DeviceView};
 use crate::Result;
 use crate::cuda::Gpu;
 use crate::error::ensure;
@@ -41,6 +41,10 @@ pub(super) struct Listed {
 
 impl DeviceHalo {
     pub(super) fn call(&mut self, views: &[DeviceView<'_>], call: Call) -> Result<()> {
+        if self.traffic.gives_pointers() {
+            // MPI may copy a message in any later call of this thread, in the context that is current.
+            self.gpu.context.adopt_thread()?;
+        }
         let _current = self.gpu.context.enter()?;
         let carries = call.phase == Phase::Whole && self.ends_are_apart;
         self.list(views, call).map_err(|error| self.engine().refuse(error))?;
@@ -70,8 +74,7 @@ impl DeviceHalo {
     /// Does all that can fail for want of memory.
     fn prepare(&mut self, views: &[DeviceView<'_>], call: Call, carries: bool) -> Result<()> {
         let Call { direction, phase, .. } = call;
-        self.wall_table.clear();
-        for (field, view) in self.fields.iter_mut().zip(views) {
+        for field in &self.fields {
             for packs in [true, false] {
                 self.parts[field.part].prepare(
                     &self.gpu,
@@ -79,13 +82,10 @@ impl DeviceHalo {
                     Stage { direction, packs, carries },
                 )?;
             }
-            if let (Some(layout), Direction::Exchange, Phase::Whole | Phase::Finalize) =
-                (self.boxes.get(field.layout), direction, phase)
-            {
-                field.walls = walls::append(layout, view, &mut self.wall_table)?;
-            }
         }
-        self.wall_mirror.reserve(&self.gpu, self.wall_table.len())?;
+        if !self.boxes.is_empty() && direction == Direction::Exchange && phase != Phase::Begin {
+            self.walls.prepare(&self.gpu, &self.boxes, views, &mut self.fields)?;
+        }
         if phase == Phase::Finalize {
             return Ok(());
         }
@@ -99,7 +99,11 @@ impl DeviceHalo {
                 }
             }
         }
-        self.traffic.reserve(&self.fields, direction, carries)
+        self.traffic.reserve(&self.fields, call, carries)
+    }
+
+    fn has_walls(&self) -> bool {
+        self.fields.iter().any(|field| field.walls.is_some())
     }
 
     fn has_messages(&self, carries: bool) -> bool {
@@ -112,7 +116,7 @@ impl DeviceHalo {
         let _visit = observed.as_ref().and_then(|runtime| runtime.visit());
         let has_messages = self.has_messages(carries);
         // The last call, which may have been on another stream, used the same buffers and tables.
-        let reuses_memory = has_messages || !self.wall_table.is_empty();
+        let reuses_memory = has_messages || self.has_walls();
         if reuses_memory {
             self.last_use.hold_back(gpu)?;
         }
@@ -128,7 +132,7 @@ impl DeviceHalo {
         unsafe { self.traffic.carrier.run(&self.fields, call) }?;
         if phase != Phase::Begin {
             if has_messages {
-                self.traffic.receive(gpu, &self.fields, direction, &mut self.addresses)?;
+                self.traffic.receive(gpu, &self.fields, call, &mut self.addresses)?;
             }
             self.launch(gpu, Stage { direction, packs: false, carries })?;
         }
@@ -146,8 +150,8 @@ impl DeviceHalo {
             addresses = mirror.update(gpu, bytemuck::cast_slice(&self.addresses))?;
         }
         let mut wall_table = 0;
-        if !stage.packs && !self.wall_table.is_empty() {
-            wall_table = self.wall_mirror.update(gpu, &self.wall_table)?;
+        if !stage.packs && self.has_walls() {
+            wall_table = self.walls.upload(gpu)?;
         }
         for fields in self.fields.chunks(MAX_FIELDS) {
             let table = |field: &Listed| self.parts[field.part].table(stage);

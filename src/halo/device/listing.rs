@@ -20,6 +20,7 @@ impl DeviceHalo {
         for (number, view) in views.iter().enumerate() {
             let DeviceView { gpu, element, .. } = *view;
             check_gpu(gpu.ordinal(), &self.gpu)?;
+            gpu.check_stream()?;
             let (part, per_entry) = match self.boxes.is_empty() {
                 true => (0, self.values_an_entry(view)?),
                 false => (self.part_for(number, view)?, 1),

@@ -29,6 +29,7 @@ pub(crate) use self::part::{Behind, Strip};
 use self::part::{Outline, Part, Stage};
 use self::traffic::Traffic;
 pub use self::view::{DeviceFields, DeviceView};
+use self::walls::WallTable;
 use super::boxes::{BoxLayout, Strides};
 use super::engine::Engine;
 use super::{Direction, Group, HaloImpl, Neighbour, Phase};
@@ -56,7 +57,7 @@ use crate::{Communicator, Result};
 /// # Ok::<(), ndhalo::Error>(())
 /// ```
 pub struct DeviceHalo {
-    /// On a stream of the plan's own, so that uploading a table waits for no work of the program's.
+    /// On a stream of the plan's own, so that uploading a table does not queue behind the program's work.
     gpu: Gpu,
     copy: Kernel,
     combine: Kernel,
@@ -74,10 +75,9 @@ pub struct DeviceHalo {
     /// Of the call under way, and kept so that no call allocates.
     fields: Vec<Listed>,
     addresses: Vec<u64>,
-    wall_table: Vec<u8>,
     /// For each half of the outbox too, so that a call that repeats uploads nothing.
     address_mirrors: [[Mirror; 2]; Stage::COUNT],
-    wall_mirror: Mirror,
+    walls: WallTable,
 }
 
 impl<G: Group> HaloImpl<G> {
@@ -132,9 +132,8 @@ impl DeviceHalo {
             begun: Vec::new(),
             fields: Vec::new(),
             addresses: Vec::new(),
-            wall_table: Vec::new(),
             address_mirrors: Default::default(),
-            wall_mirror: Mirror::default(),
+            walls: WallTable::default(),
         })
     }
 
@@ -175,6 +174,7 @@ impl DeviceHalo {
 
     /// Keeps a call in flight moving, without waiting. Tells whether all neighbours have begun it.
     pub fn progress(&mut self) -> Result<bool> {
+        let _current = self.gpu.context.enter()?;
         self.traffic.carrier.engine.progress()
     }
 
@@ -190,7 +190,7 @@ impl DeviceHalo {
 
     /// The bytes of indices and message buffers that the plan holds, on the GPU and the host.
     pub fn memory_bytes(&self) -> usize {
-        let mirrors = self.address_mirrors.iter().flatten().chain([&self.wall_mirror]);
+        let mirrors = self.address_mirrors.iter().flatten().chain([&self.walls.mirror]);
         self.parts.iter().map(Part::memory_bytes).chain(mirrors.map(Mirror::bytes)).sum::<usize>()
             + self.traffic.memory_bytes()
     }

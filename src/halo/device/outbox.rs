@@ -1,7 +1,9 @@
 //! The GPU memory that a plan packs into, and that its neighbours on the node read from there.
 //!
 //! Calls use its two halves in turn. After packing, a rank records the half's event and sends its
-//! notice. Each neighbour makes its stream wait for that event, and unpacks from the half.
+//! notice. Each neighbour makes its stream wait for that event, and unpacks from the half. In a
+//! split call, a neighbour on another GPU first copies its share on a second stream, so that the
+//! bytes travel while its own kernels run.
 //!
 //! No acknowledgement is needed, because neighbours always wait for each other, even for an empty
 //! message. Our packing in call `n + 2` follows our wait for the neighbour's packing in call
@@ -156,7 +158,18 @@ pub(super) struct PeerOutbox {
     editions: Vec<PeerAllocation>,
     latest: u64,
     packed: [Event; 2],
-    _lease: Lease,
+    /// Whether it may be on another GPU. Between processes, the GPUs' numbers do not tell.
+    pub is_far: bool,
+    lease: Option<Lease>,
+}
+
+impl Drop for PeerOutbox {
+    fn drop(&mut self) {
+        if self.context.wait_until_idle().is_err() {
+            // Queued work may still read it, so its owner must keep it.
+            std::mem::forget(self.lease.take());
+        }
+    }
 }
 
 struct Lease(Slot);
@@ -179,14 +192,21 @@ impl PeerOutbox {
             runtime.node().peer_arena(job_rank, invitation.arena)?.attach(invitation.lease).ok()?,
         );
         lease.0.lease().store(1, Ordering::Release);
-        if runtime.transport().in_process() {
-            context.reach(invitation.ordinal as usize).ok()?;
+        let (in_process, ordinal) = (runtime.transport().in_process(), invitation.ordinal as usize);
+        if in_process {
+            context.reach(ordinal).ok()?;
         }
         // SAFETY: the lease keeps the events.
         let [even, odd] =
             invitation.packed.map(|share| unsafe { Event::open(context, &share) }.ok());
-        let mut outbox =
-            Self { context, editions: Vec::new(), latest: 0, packed: [even?, odd?], _lease: lease };
+        let mut outbox = Self {
+            context,
+            editions: Vec::new(),
+            latest: 0,
+            packed: [even?, odd?],
+            is_far: !in_process || ordinal != context.ordinal,
+            lease: Some(lease),
+        };
         outbox.half(&invitation.edition, 0).ok().map(|_| outbox)
     }
 

@@ -17,9 +17,9 @@ pub(super) struct Traffic {
     peers: Vec<Peer>,
     /// For each layout, neighbour and end.
     entries: Vec<Vec<[usize; 2]>>,
-    /// The plan's own stream, on which staged values come in beside the program's kernels.
+    /// The plan's own stream, on which values come into the inbox beside the program's kernels.
     side: Gpu,
-    staged_in: Event,
+    came_in: Event,
     messages: Messages,
     /// `None` only while it is dropped.
     buffers: Option<Buffers>,
@@ -33,8 +33,10 @@ pub(super) struct Traffic {
 
 struct Buffers {
     outbox: Outbox,
-    /// The staged values, and then the transport's messages.
+    /// The staged values, and then the other messages that are not unpacked from an outbox.
     inbox: Allocation,
+    /// Smaller inboxes and stagings, with their bytes. Freeing them would wait for the GPU.
+    outgrown: Vec<(Box<dyn Send>, usize)>,
 }
 
 struct Peer {
@@ -52,6 +54,17 @@ struct Place {
     bytes: usize,
 }
 
+impl Peer {
+    /// Whether its message is copied into the inbox, in a call or a part of one.
+    fn uses_inbox(&self, phase: Phase) -> bool {
+        match &self.way {
+            Way::Direct(theirs) => theirs.is_far && phase != Phase::Whole,
+            Way::Pointers { .. } => true,
+            Way::Local | Way::Staged => false,
+        }
+    }
+}
+
 impl Traffic {
     /// `id` is fresh. Collective.
     pub(super) fn new(
@@ -67,7 +80,7 @@ impl Traffic {
         // Where there is no IPC, such an outbox cannot be made, and an ordinary one invites nobody.
         let outbox =
             Outbox::new(context, between_processes).or_else(|_| Outbox::new(context, false));
-        let (mut outbox, staged_in) =
+        let (mut outbox, came_in) =
             comm.agree(outbox.and_then(|outbox| Ok((outbox, Event::new(context, false)?))))?;
         // What goes from GPU to GPU passes no log.
         runtime.note_unrepeatable();
@@ -84,9 +97,13 @@ impl Traffic {
             })),
             entries,
             side,
-            staged_in,
+            came_in,
             messages: Messages::new(tag, status),
-            buffers: Some(Buffers { outbox, inbox: Allocation::empty(context) }),
+            buffers: Some(Buffers {
+                outbox,
+                inbox: Allocation::empty(context),
+                outgrown: Vec::new(),
+            }),
             half: 0,
             staged_bytes: 0,
         })
@@ -94,6 +111,11 @@ impl Traffic {
 
     fn buffers(&self) -> &Buffers {
         self.buffers.as_ref().expect("it has not been dropped")
+    }
+
+    /// Whether the transport carries GPU memory to any neighbour.
+    pub(super) fn gives_pointers(&self) -> bool {
+        self.peers.iter().any(|peer| matches!(peer.way, Way::Pointers { .. }))
     }
 
     pub(super) fn half(&self) -> usize {
@@ -110,7 +132,7 @@ impl Traffic {
     pub(super) fn reserve(
         &mut self,
         fields: &[Listed],
-        direction: Direction,
+        Call { direction, phase, .. }: Call,
         carries: bool,
     ) -> Result<()> {
         let total = |bytes: &dyn Fn(&Listed) -> usize| {
@@ -131,21 +153,25 @@ impl Traffic {
             peer.sent = Place { offset: outbox_bytes, bytes: sent };
             peer.received = Place { offset: inbox_bytes, bytes: received };
             outbox_bytes = outbox_bytes.saturating_add(sent);
-            if matches!(peer.way, Way::Pointers { .. }) {
+            if peer.uses_inbox(phase) {
                 inbox_bytes = inbox_bytes.saturating_add(received);
             }
         }
         self.staged_bytes = staged[1];
 
-        let (context, Buffers { outbox, inbox }) =
+        let (context, Buffers { outbox, inbox, outgrown }) =
             (self.side.context, self.buffers.as_mut().expect("it has not been dropped"));
         outbox.reserve(outbox_bytes)?;
         if inbox.bytes < inbox_bytes {
-            *inbox = Allocation::new(context, inbox_bytes)?;
+            let old = inbox.bytes;
+            let larger = Allocation::new(context, inbox_bytes.max(2 * old))?;
+            outgrown.push((Box::new(std::mem::replace(inbox, larger)), old));
         }
         for (staging, bytes) in self.carrier.staging.iter_mut().zip(staged) {
             if staging.bytes < bytes {
-                *staging = Pinned::zeroed(context, bytes)?;
+                let old = staging.bytes;
+                let larger = Pinned::zeroed(context, bytes.max(2 * old))?;
+                outgrown.push((Box::new(std::mem::replace(staging, larger)), old));
             }
         }
         Ok(())
@@ -228,25 +254,24 @@ impl Traffic {
         &mut self,
         gpu: &Gpu,
         fields: &[Listed],
-        direction: Direction,
+        Call { direction, phase, .. }: Call,
         addresses: &mut Vec<u64>,
     ) -> Result<()> {
         let Self { carrier, peers, messages, buffers, half, .. } = self;
-        let (Buffers { outbox, inbox }, runtime) =
+        let (Buffers { outbox, inbox, .. }, runtime) =
             (buffers.as_ref().expect("it has not been dropped"), &carrier.engine.runtime);
-        if self.staged_bytes > 0 {
+        let mut uses_side = self.staged_bytes > 0;
+        if uses_side {
             let staged =
                 std::ptr::slice_from_raw_parts(carrier.staging[1].start, self.staged_bytes);
             // SAFETY: the next call writes the staging only once this one has been unpacked.
             unsafe { inbox.start_write(&self.side, staged) }?;
-            self.staged_in.record(&self.side)?;
-            self.staged_in.hold_back(gpu)?;
         }
         let mut all_will_receive = true;
         addresses.clear();
-        for (Peer { job_rank, way, sent, received }, notice) in
-            peers.iter_mut().zip(&carrier.notices[1])
-        {
+        for (peer, notice) in peers.iter_mut().zip(&carrier.notices[1]) {
+            let uses_inbox = peer.uses_inbox(phase);
+            let Peer { job_rank, way, sent, received } = peer;
             ensure!(
                 matches!(way, Way::Local | Way::Staged) || notice.bytes == received.bytes as u64,
                 Mismatch,
@@ -262,6 +287,17 @@ impl Traffic {
             let in_inbox = inbox.address + received.offset as u64;
             addresses.push(match way {
                 Way::Local => outbox.half(*half) + sent.offset as u64,
+                Way::Direct(theirs) if uses_inbox && received.bytes > 0 => {
+                    // Our own packing follows the last unpacking from the inbox.
+                    outbox.packed(*half).hold_back(&self.side)?;
+                    theirs.packed(*half).hold_back(&self.side)?;
+                    let source = theirs.half(&notice.outbox, *half)? + notice.offset;
+                    let target = received.offset..received.offset + received.bytes;
+                    // SAFETY: the notice matches, and the half is kept until we have unpacked.
+                    unsafe { inbox.start_copy(&self.side, target, source) }?;
+                    uses_side = true;
+                    in_inbox
+                }
                 Way::Direct(theirs) => {
                     theirs.packed(*half).hold_back(gpu)?;
                     theirs.half(&notice.outbox, *half)? + notice.offset
@@ -276,6 +312,10 @@ impl Traffic {
                 }
                 Way::Staged => 0,
             });
+        }
+        if uses_side {
+            self.came_in.record(&self.side)?;
+            self.came_in.hold_back(gpu)?;
         }
         messages.finish_receives(runtime)?;
         if all_will_receive {
@@ -296,17 +336,17 @@ impl Traffic {
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
-        let Buffers { outbox, inbox } = self.buffers();
+        let Buffers { outbox, inbox, outgrown } = self.buffers();
+        let outgrown: usize = outgrown.iter().map(|(_, bytes)| bytes).sum();
         let staging: usize = self.carrier.staging.iter().map(|staging| staging.bytes).sum();
-        outbox.bytes() + inbox.bytes + staging + self.carrier.engine.memory_bytes()
+        outbox.bytes() + inbox.bytes + staging + outgrown + self.carrier.engine.memory_bytes()
     }
 }
 
 impl Drop for Traffic {
     fn drop(&mut self) {
         let engine = &self.carrier.engine;
-        let may_get_more = engine.in_flight.is_some()
-            && self.peers.iter().any(|peer| matches!(peer.way, Way::Pointers { .. }));
+        let may_get_more = engine.in_flight.is_some() && self.gives_pointers();
         // Our leases end first, so that the last of a process's ranks frees all their outboxes.
         self.peers.clear();
         self.messages.leave_behind(&engine.runtime, may_get_more, || Box::new(self.buffers.take()));

@@ -19,6 +19,8 @@ pub struct DeviceView<'a> {
     pub(super) strides: Option<&'a [isize]>,
     pub(super) element: Element,
     pub(super) walls: Option<&'a dyn WallValues>,
+    /// Identifies a container's walls for as long as their values are fixed.
+    pub(crate) walls_stamp: Option<u64>,
     /// A container's own layout.
     pub(crate) layout: Option<&'a BoxLayout>,
 }
@@ -32,7 +34,16 @@ impl<'a> DeviceView<'a> {
         shape: &'a [usize],
         strides: Option<&'a [isize]>,
     ) -> Self {
-        Self { gpu, first, shape, strides, element: Element::of::<T>(), walls: None, layout: None }
+        Self {
+            gpu,
+            first,
+            shape,
+            strides,
+            element: Element::of::<T>(),
+            walls: None,
+            walls_stamp: None,
+            layout: None,
+        }
     }
 
     /// An array of `T` that the program allocated, whose cell at index zero is at the address
@@ -107,7 +118,7 @@ impl<'a> DeviceView<'a> {
     /// Gives a box halo the values of this array's boundaries.
     #[must_use]
     pub fn with_walls<T: Pod>(self, walls: &'a Walls<'a, T>) -> Self {
-        Self { walls: Some(walls), ..self }
+        Self { walls: Some(walls), walls_stamp: None, ..self }
     }
 }
 

@@ -1,9 +1,13 @@
 //! The boundaries of a box halo, as a table that the unpacking kernel applies on the way.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, bytes_of};
 
 use super::abi::{ALIGNMENT, Kind, Wall};
+use super::calls::Listed;
 use super::view::DeviceView;
+use crate::cuda::{Gpu, Mirror};
 use crate::error::ensure;
 use crate::halo::boxes::BoxLayout;
 use crate::halo::boxes::walls::{Patch, Value};
@@ -79,12 +83,57 @@ pub(super) fn check(layout: &BoxLayout, view: &DeviceView<'_>) -> Result<()> {
     walls.check(layout)
 }
 
+/// The walls of all the arrays of the latest exchange.
+#[derive(Default)]
+pub(super) struct WallTable {
+    pub mirror: Mirror,
+    bytes: Vec<u8>,
+    /// Each array's stamp, if its walls are fixed, and their offset, unless none does anything.
+    arrays: Vec<(Option<u64>, Option<usize>)>,
+    /// On the GPU, once it is there.
+    address: Option<u64>,
+}
+
+impl WallTable {
+    /// Tells each field where its walls are. They are evaluated unless the same fixed ones are here.
+    pub(super) fn prepare(
+        &mut self,
+        gpu: &Gpu,
+        layouts: &[Arc<BoxLayout>],
+        views: &[DeviceView<'_>],
+        fields: &mut [Listed],
+    ) -> Result<()> {
+        let stamps = || views.iter().map(|view| view.walls_stamp);
+        if stamps().any(|stamp| stamp.is_none())
+            || stamps().ne(self.arrays.iter().map(|array| array.0))
+        {
+            self.address = None;
+            self.arrays.clear();
+            self.bytes.clear();
+            // A table that is left half made must not pass for that of fewer arrays' walls.
+            let mut arrays = std::mem::take(&mut self.arrays);
+            for (view, field) in views.iter().zip(&*fields) {
+                arrays.push((
+                    view.walls_stamp,
+                    append(&layouts[field.layout], view, &mut self.bytes)?,
+                ));
+            }
+            self.arrays = arrays;
+        }
+        fields.iter_mut().zip(&self.arrays).for_each(|(field, array)| field.walls = array.1);
+        self.mirror.reserve(gpu, self.bytes.len())
+    }
+
+    /// Gives its address for the stream's later work, which the caller has ordered after all
+    /// earlier uses.
+    pub(super) fn upload(&mut self, gpu: &Gpu) -> Result<u64> {
+        let address = self.address.map_or_else(|| self.mirror.update(gpu, &self.bytes), Ok)?;
+        Ok(*self.address.insert(address))
+    }
+}
+
 /// Appends an array's walls to `table`, and gives their offset there, unless none does anything.
-pub(super) fn append(
-    layout: &BoxLayout,
-    view: &DeviceView<'_>,
-    table: &mut Vec<u8>,
-) -> Result<Option<usize>> {
+fn append(layout: &BoxLayout, view: &DeviceView<'_>, table: &mut Vec<u8>) -> Result<Option<usize>> {
     let walls = || {
         layout.patches.iter().flat_map(|patch| patch.walls.iter().map(move |wall| (patch, wall)))
     };
