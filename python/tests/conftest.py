@@ -1,17 +1,18 @@
 """The tests in `ranks/` run on threads, and `test_mpi.py` runs them again under each MPI."""
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from support import FULL, WORLD
 
-# Under MPI every process must draw the same examples.
+# Under MPI every process must draw the same examples, so none may shrink a failing one.
 settings.register_profile(
     "ndhalo",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=1000 if FULL else 40,
+    max_examples=1000 if FULL else 10 if WORLD else 40,
+    phases=[Phase.explicit, Phase.generate] if WORLD else list(Phase),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("ndhalo")

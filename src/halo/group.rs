@@ -44,6 +44,10 @@ pub trait Group {
 /// Shorter regular stretches are cheaper as indices than as pieces of their own.
 const SHORTEST_GRID: usize = 32;
 
+/// So are grids of up to this many entries, if their rows are short.
+const SMALL_GRID: usize = 128;
+const SHORT_ROW: usize = 12;
+
 /// No machine holds this many entries; only a box that repeats its cells could list them.
 const MAX_ENTRIES: usize = usize::MAX >> 20;
 
@@ -121,7 +125,8 @@ impl Positions {
             }
         };
         let grid = Grid { start, width, rows, row_stride, planes, plane_stride };
-        if grid.entries() >= SHORTEST_GRID {
+        let is_small = grid.entries() <= SMALL_GRID && width <= SHORT_ROW;
+        if grid.entries() >= SHORTEST_GRID && !is_small {
             self.selection.push_grid(grid);
         } else {
             grid.runs().flatten().for_each(|index| self.selection.push_index(index));

@@ -176,6 +176,8 @@ const MANY_ENTRIES: usize = 1 << 14;
 
 const ENTRIES_AHEAD: usize = 64;
 
+pub(crate) const CACHE_LINE: usize = 64;
+
 /// Lists this short cost less than choosing a loop for them.
 const TINY: usize = 8;
 
@@ -198,7 +200,7 @@ unsafe fn execute<T: Pod, O: Op<T>>(jobs: &[Job], buffers: &Buffers, op: &O) {
                     walk::<T, O>(&to, &from, entries, 1, op)
                 }
                 Shape::List { entries: entries @ MANY_ENTRIES.. }
-                    if to.indices.is_null() != from.indices.is_null() =>
+                    if is_sparse([to.indices, from.indices], entries, buffers.entry_bytes) =>
                 {
                     match per_entry {
                         1 => walk_far(&to, &from, entries, 1, !buffers.repeats, op),
@@ -305,6 +307,20 @@ fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Takes over the cache lines of a slot, which this rank is about to read and will then write.
+#[inline(always)]
+pub(super) fn prefetch_to_write(start: *const u8, bytes: usize) {
+    for line in (0..bytes).step_by(CACHE_LINE).map(|at| start.wrapping_add(at)) {
+        // SAFETY: it is only a hint, valid for any address. The intrinsic would need a target
+        // feature, though processors without it ignore the instruction.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        let _ = line;
+    }
+}
+
 #[inline(always)]
 unsafe fn walk<T: Pod, O: Op<T>>(
     to: &Cursor<T>,
@@ -331,6 +347,24 @@ unsafe fn walk<T: Pod, O: Op<T>>(
             (0..entries).for_each(|at| pair(index(targets, at), index(sources, at)));
         }
     }
+}
+
+/// Whether a list has indices at one end, whose entries lie about a cache line apart or more. In
+/// denser ones, fetching ahead only costs.
+///
+/// # Safety
+///
+/// The list has so many entries, and at least [`MANY_ENTRIES`].
+unsafe fn is_sparse(ends: [*const u32; 2], entries: usize, entry_bytes: usize) -> bool {
+    let indices = match ends.map(<*const u32>::is_null) {
+        [false, true] => ends[0],
+        [true, false] => ends[1],
+        _ => return false,
+    };
+    // SAFETY: by this function's contract.
+    let sample = (0..entries).step_by(entries / 16).map(|at| unsafe { *indices.add(at) });
+    let (low, high) = sample.fold((u32::MAX, 0), |(low, high), at| (at.min(low), at.max(high)));
+    (high - low) as usize * entry_bytes >= entries * CACHE_LINE
 }
 
 /// A [`walk`] of a long list, with indices at one end. It goes `backwards` for the reason that a

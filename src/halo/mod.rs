@@ -27,7 +27,7 @@ pub use self::engine::Neighbour;
 pub(crate) use self::flow::Direction;
 pub use self::group::{Group, Positions};
 pub use self::kernels::vector_instructions;
-pub(crate) use self::kernels::vectorized;
+pub(crate) use self::kernels::{CACHE_LINE, vectorized};
 pub use self::link::Route;
 use self::memory::Field;
 pub use self::memory::{Entries, Values};

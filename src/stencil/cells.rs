@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-/// In bytes. Planes and their rows are aligned to it.
-pub(super) const CACHE_LINE: usize = 64;
+pub(super) use crate::halo::CACHE_LINE;
 
 /// A range of global coordinates for each axis. They run on past the ends of the array. There are
 /// at least two axes: a vector gets a first one of a single cell.

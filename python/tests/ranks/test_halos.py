@@ -164,3 +164,19 @@ def test_ranks_on_one_node_share_memory(shared_memory, route):
         assert halo.memory_bytes > 0
 
     ndhalo.run(main, 2, settings=ndhalo.Settings(shared_memory=shared_memory))
+
+
+@pytest.mark.parametrize("order", [np.sort, np.asarray])
+@on_ranks(2)
+def test_long_lists_of_scattered_values(comm, order):
+    owned, ghosts = 400_000, 20_000
+    wanted = order(np.random.default_rng(0).integers(0, owned, ghosts))
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    halo = ndhalo.UnstructuredHalo(comm, {after: wanted}, {before: range(owned, owned + ghosts)})
+    values = np.arange(owned + ghosts) + comm.rank / 4
+    expected = np.r_[values[:owned], wanted + before / 4]
+    halo.exchange(values)
+    assert_array_equal(values, expected)
+    np.add.at(expected, wanted, wanted + comm.rank / 4)
+    halo.reduce(values)
+    assert_array_equal(values, expected)

@@ -10,6 +10,7 @@ use crate::comm::Label;
 use crate::error::error;
 use crate::halo::flow::Flow;
 use crate::halo::header::{Expectation, Header};
+use crate::halo::kernels::prefetch_to_write;
 use crate::halo::tuner::{Choice, Method};
 use crate::transport::shared::trade::{self, Post, Stage, Trade};
 use crate::transport::shared::{ArenaId, PeerArena, Reach, Slot, SlotAddress};
@@ -20,6 +21,9 @@ const CHUNK_BYTES: usize = 128 << 10;
 
 /// Past this size, a message that can be lent gains nothing from a slot that holds it whole.
 const LARGEST_WHOLE_RUNS: usize = 1 << 20;
+
+/// So much of a message is fetched at once, since unpacking would wait for one piece after another.
+const PREFETCHED_BYTES: usize = 32 << 10;
 
 /// Streamed entries must fit the smallest slot, in case it cannot grow.
 const LARGEST_STREAMED_ENTRY: usize = 2048;
@@ -302,8 +306,12 @@ impl SharedLink {
     fn unpack_whole(&self, received: &Flow<'_>, bytes: usize) {
         let inbox = self.trade.inbox();
         assert!(bytes <= inbox.capacity(), "a whole message fits its slot");
+        let message = inbox.place_for(bytes);
+        if message != inbox.inline() {
+            prefetch_to_write(message, bytes.min(PREFETCHED_BYTES));
+        }
         // SAFETY: the post makes the inbox ours to read, and it holds the message.
-        unsafe { received.unpack(None, inbox.place_for(bytes)) };
+        unsafe { received.unpack(None, message) };
     }
 
     #[inline(never)]
