@@ -76,6 +76,9 @@ impl Error {
     pub(crate) fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)");
+        // Bindings unwind with their own language's exceptions.
+        let error = panic.downcast_ref::<Box<dyn std::error::Error + Send>>();
+        let text = error.map_or(text.into(), ToString::to_string);
         Self::new(ErrorKind::Panicked, format_args!("panicked: {text}"))
     }
 

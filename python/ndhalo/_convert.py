@@ -47,23 +47,60 @@ def as_array(given: Any, name: str, dtype: Any = None) -> Array:
 def as_values(given: Any, dtype: Any, name: str, shape: Shape | None = None) -> Array:
     """Converts to `dtype`, unless that would lose more than rounding does."""
     dtype = np.dtype(dtype)
-    if dtype.kind in "biufc":
-        array = as_array(given, name)
-        accepted = {"c": "biufc", "f": "biuf"}.get(dtype.kind, "biu")
-        if array.size and array.dtype.kind not in accepted:
-            if dtype.kind not in "iu" or isinstance(given, np.ndarray | np.generic):
-                raise ArgumentError(f"{name} is {shown(given)}; pass values that {dtype} holds")
-            array = _exact_integers(given, name)
-        if dtype.kind in "biu":
-            _check_range(array, dtype, name)
-    else:
-        array = as_array(given, name, None if isinstance(given, np.ndarray) else dtype)
-        if array.dtype != dtype and not np.can_cast(array.dtype, dtype):
-            raise ArgumentError(f"{name} is {shown(given)}; pass values of the dtype {dtype}")
+    array = (_as_numbers if dtype.kind in "biufc" else _as_others)(given, dtype, name)
     if shape is not None and array.shape != tuple(shape):
         wanted = f"the shape {tuple(shape)}" if shape else "a single value"
         raise ArgumentError(f"{name} has the shape {array.shape}; pass {wanted}")
-    return np.asarray(array, dtype, order="C")
+    if array.dtype == dtype:
+        return np.asarray(array, dtype, order="C")
+    try:
+        with np.errstate(over="raise"):
+            return np.asarray(array, dtype, order="C")
+    except (FloatingPointError, OverflowError):
+        raise _unfit(given, dtype, name) from None
+
+
+def _unfit(given: Any, dtype: np.dtype[Any], name: str) -> ArgumentError:
+    return ArgumentError(f"{name} is {shown(given)}; pass values that {dtype} holds")
+
+
+def _as_numbers(given: Any, dtype: np.dtype[Any], name: str) -> Array:
+    array = as_array(given, name)
+    if array.size and array.dtype.kind not in {"c": "biufc", "f": "biuf"}.get(dtype.kind, "biu"):
+        if isinstance(given, np.ndarray | np.generic):
+            raise _unfit(given, dtype, name)
+        if dtype.kind in "iu":
+            array = _exact_integers(given, name)
+        # NumPy keeps integers past 2⁶⁴ as objects.
+        elif dtype.kind == "b" or not all(isinstance(one, int | float) for one in array.flat):
+            raise _unfit(given, dtype, name)
+    if dtype.kind in "biu":
+        _check_range(array, dtype, name)
+    return array
+
+
+def _as_others(given: Any, dtype: np.dtype[Any], name: str) -> Array:
+    """Records, strings and dates."""
+    if isinstance(given, np.ndarray):
+        if given.dtype != dtype and not np.can_cast(given.dtype, dtype):
+            raise ArgumentError(f"{name} is {shown(given)}; pass values of the dtype {dtype}")
+        return np.asarray(given)
+    given = list(given) if isinstance(given, Iterator | AbstractSet) else given
+    if dtype.names:
+        fields = as_array(given, name, [(one, object, dtype[one].shape) for one in dtype.names])
+        records = np.zeros(fields.shape, dtype)
+        for one in dtype.names if records.size else ():
+            records[one] = as_values(fields[one].tolist(), dtype[one].base, f"{one!r} of {name}")
+        return records
+    array = as_array(given, name, dtype)
+    try:
+        # Given only the kind, NumPy chooses a length or a unit that loses nothing.
+        whole = np.asarray(given, dtype.kind) if dtype.kind in "SUMm" else array
+    except ValueError:
+        return array
+    if not np.array_equal(whole, array, equal_nan=dtype.kind in "Mm"):
+        raise _unfit(given, dtype, name)
+    return array
 
 
 def _exact_integers(given: Any, name: str) -> Array:
@@ -226,5 +263,28 @@ def with_rows_of(array: Array, row_lists: list[Array]) -> Array:
     """A contiguous array in which only these rows are set."""
     compact = np.empty(array.shape, array.dtype)
     for rows in row_lists:
-        compact[rows] = array[rows]
+        compact[rows] = np.asarray(array)[rows]
     return compact
+
+
+def write_back(array: Array, copy: Array, rows: Any = ...) -> None:
+    """Writes only the cells, whatever a subclass such as a masked array would do besides."""
+    np.asarray(array)[rows] = copy[rows]
+
+
+def has_gaps(dtype: np.dtype[Any]) -> bool:
+    """Whether some bytes of a record belong to none of its fields."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    return bool(fields) and sum(field.itemsize for field in fields) < dtype.itemsize
+
+
+def owner_of(array: Array) -> Array:
+    """The last array among those that lend their memory, one to the next, to this one."""
+    lender: Any = array
+    # Objects of other libraries may name each other in a circle.
+    for _ in range(32):
+        lender = getattr(lender, "obj" if isinstance(lender, memoryview) else "base", None)
+        if lender is None:
+            break
+        array = lender if isinstance(lender, np.ndarray) else array
+    return array

@@ -3,8 +3,13 @@
 import atexit
 import contextlib
 import ctypes
+import functools
+import sys
+import threading
 import time
+import traceback
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +21,9 @@ from ._native import Communicator, Settings
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+# In seconds; the library aborts after ten.
+_PRINT_AFTER = 3
 
 _open: dict[Communicator, None] = {}
 _closed: weakref.WeakSet[Communicator] = weakref.WeakSet()
@@ -122,9 +130,22 @@ def _seat_on(comm: Any, settings: Settings | None) -> _native._Seat:
 
 def open_grid(cartesian: Any) -> tuple[Communicator, list[int], list[bool]]:
     """A job on a Cartesian communicator, with its grid and which axes are periodic. Collective."""
-    if not hasattr(cartesian, "periods"):
+    if not hasattr(type(cartesian), "periods"):
         raise ArgumentError(f"`cartesian` is {shown(cartesian)}; pass a `Cartcomm` of mpi4py")
-    return open_job(cartesian, None), cartesian.dims, list(map(bool, cartesian.periods))
+    _check_running()
+    # A job lasts until MPI ends, so all plans on one communicator share one.
+    job = cartesian.Get_attr(_job_key()) if cartesian else None
+    if job is None:
+        job = open_job(cartesian, None)
+        cartesian.Set_attr(_job_key(), job)
+    return job, cartesian.dims, list(map(bool, cartesian.periods))
+
+
+@functools.cache
+def _job_key() -> int:
+    from mpi4py import MPI
+
+    return MPI.Comm.Create_keyval()
 
 
 def close_job(job: Communicator, exception: BaseException | None) -> None:
@@ -140,8 +161,29 @@ def close_job(job: Communicator, exception: BaseException | None) -> None:
             "call_order",
         ) from None
     _closed.add(job)
-    with contextlib.suppress(*([] if exception is None else [Error])):
-        _native._leave([job], exception)
+    if exception is None:
+        _native._leave([job], None)
+    else:
+        with contextlib.suppress(Error), _printed_if_stuck(exception):
+            _native._leave([job], exception)
+
+
+@contextlib.contextmanager
+def _printed_if_stuck(exception: BaseException) -> Iterator[None]:
+    """If other ranks never notice the failure, the job is aborted before Python prints anything."""
+
+    def tell() -> None:
+        sys.stdout.flush()
+        print("".join(traceback.format_exception(exception)), end="", file=sys.stderr, flush=True)
+
+    timer = threading.Timer(_PRINT_AFTER, tell)
+    # No thread starts once the interpreter is exiting.
+    with contextlib.suppress(RuntimeError):
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _check_running() -> None:

@@ -1,8 +1,13 @@
 //! What every kind of halo has in common: its six calls, calls in flight, and neighbours.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
 
 use crate::lent::Pin;
 use crate::ops::AnyOp;
@@ -68,16 +73,47 @@ pub(crate) struct InFlight {
     /// The owner's method that ends the call.
     method: &'static str,
     unfinished: Mutex<Option<Arguments>>,
+    turn: Turn,
+}
+
+/// An owner's address, and a digest of the arrays' dtypes: records have plans of their own.
+type PlanKey = (usize, usize);
+
+/// The number of each plan's latest call, for as long as its `InFlight` lives.
+static LATEST: Mutex<BTreeMap<PlanKey, u64>> = Mutex::new(BTreeMap::new());
+
+/// Tells a call from later ones on its plan, since the program may have finalized it by hand.
+struct Turn(PlanKey, u64);
+
+impl Turn {
+    fn next(plan: PlanKey) -> Self {
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        let number = CALLS.fetch_add(1, Ordering::Relaxed);
+        LATEST.lock().insert(plan, number);
+        Self(plan, number)
+    }
+
+    fn is_over(&self) -> bool {
+        LATEST.lock().get(&self.0) != Some(&self.1)
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if !self.is_over() {
+            LATEST.lock().remove(&self.0);
+        }
+    }
 }
 
 struct Arguments {
     positional: Py<PyTuple>,
     keywords: Option<Py<PyDict>>,
-    _pins: Vec<[Py<PyAny>; 2]>,
+    pins: Vec<[Py<PyAny>; 2]>,
 }
 
 impl InFlight {
-    /// A call that `owner.method(*positional, **keywords)` ends.
+    /// A call that has just begun, and that `owner.method(*positional, **keywords)` ends.
     pub(crate) fn new<'py>(
         owner: &Bound<'py, PyAny>,
         method: &'static str,
@@ -90,20 +126,29 @@ impl InFlight {
         keywords: Option<Bound<'py, PyDict>>,
     ) -> PyResult<Self> {
         let positional = positional.into_pyobject(owner.py()).map_err(Into::into)?;
-        let mut pins = Vec::new();
+        let (mut pins, mut dtypes) = (Vec::new(), 0_usize);
         for argument in &positional {
             let listed = argument.cast::<PyTuple>().ok().into_iter().flatten();
-            for array in listed.chain([argument.clone()]).filter_map(|item| item.cast_into().ok()) {
-                pins.push(Pin::new(&array)?.unbind());
+            let items = listed.chain([argument.clone()]);
+            for array in items.filter_map(|item| item.cast_into::<PyUntypedArray>().ok()) {
+                let dtype = array.dtype();
+                dtypes = dtypes.rotate_left(19) ^ dtype.itemsize() << 8 ^ usize::from(dtype.kind());
+                pins.push(Pin::lasting(&array)?);
             }
         }
         let keywords = keywords.map(Bound::unbind);
-        let arguments = Arguments { positional: positional.unbind(), keywords, _pins: pins };
-        Ok(Self { owner: owner.clone().unbind(), method, unfinished: Mutex::new(Some(arguments)) })
+        let arguments = Arguments { positional: positional.unbind(), keywords, pins };
+        let turn = Turn::next((owner.as_ptr().addr(), dtypes));
+        Ok(Self {
+            owner: owner.clone().unbind(),
+            method,
+            unfinished: Mutex::new(Some(arguments)),
+            turn,
+        })
     }
 
     fn is_finalized(&self) -> bool {
-        self.unfinished.lock().is_none()
+        self.unfinished.lock().is_none() || self.turn.is_over()
     }
 }
 
@@ -116,7 +161,8 @@ impl InFlight {
 
     /// Waits until the neighbours have begun, and completes the call. A second time does nothing.
     fn finalize(&self, py: Python<'_>) -> PyResult<()> {
-        let Some(arguments) = self.unfinished.lock().take() else { return Ok(()) };
+        let arguments = self.unfinished.lock().take();
+        let Some(arguments) = arguments.filter(|_| !self.turn.is_over()) else { return Ok(()) };
         let keywords = arguments.keywords.as_ref().map(|keywords| keywords.bind(py));
         let ended =
             self.owner.bind(py).call_method(self.method, arguments.positional.bind(py), keywords);
@@ -135,6 +181,15 @@ impl InFlight {
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
         if kind.is_none() { self.finalize(kind.py()) } else { Ok(()) }
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.owner)?;
+        let unfinished = self.unfinished.try_lock();
+        let Some(Some(arguments)) = unfinished.as_deref() else { return Ok(()) };
+        visit.call(&arguments.positional)?;
+        visit.call(&arguments.keywords)?;
+        arguments.pins.iter().flatten().try_for_each(|pin| visit.call(pin))
     }
 
     fn __repr__(&self) -> String {

@@ -4,10 +4,13 @@
 //! transport over mpi4py takes the GIL while the library holds its locks, so a thread that held the
 //! GIL while it asked for one of those locks would deadlock.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ndhalo::{Error, ErrorKind};
 use parking_lot::{Mutex, MutexGuard};
@@ -16,7 +19,7 @@ use pyo3::prelude::*;
 use crate::error::{for_other_ranks, raised};
 
 thread_local! {
-    /// What a signal handler raised during the call under way.
+    /// What a signal handler or an op raised during the call under way.
     static INTERRUPTION: RefCell<Option<PyErr>> = const { RefCell::new(None) };
 
     /// Whether this thread runs Python code while the library holds its locks.
@@ -40,7 +43,7 @@ pub(crate) fn released<R: Send>(
     }
     match py.detach(|| catch_unwind(AssertUnwindSafe(call))) {
         Ok(outcome) => outcome.map_err(exception_for),
-        Err(panic) => Err(*panic.downcast::<PyErr>().unwrap_or_else(|panic| resume_unwind(panic))),
+        Err(panic) => Err(thrown(panic)),
     }
 }
 
@@ -52,7 +55,50 @@ fn exception_for(error: Error) -> PyErr {
 /// Runs Python code for a library call that has no way to take an error, such as an op. An
 /// exception unwinds to the enclosing [`released`], which raises it.
 pub(crate) fn call_back<R>(work: impl FnOnce(Python<'_>) -> PyResult<R>) -> R {
-    Python::attach(work).unwrap_or_else(|exception| resume_unwind(Box::new(exception)))
+    Python::attach(|py| work(py).map_err(|exception| Thrown::new(py, exception)))
+        .unwrap_or_else(|thrown| resume_unwind(Box::new(Box::new(thrown) as Payload)))
+}
+
+/// What the library takes for a panic with a message.
+type Payload = Box<dyn std::error::Error + Send>;
+
+/// An exception on its way out of a [`call_back`].
+#[derive(Debug)]
+struct Thrown {
+    summary: ndhalo::Error,
+    exception: Option<PyErr>,
+}
+
+impl Thrown {
+    #[cold]
+    fn new(py: Python<'_>, exception: PyErr) -> Self {
+        let summary = for_other_ranks(exception.value(py), ErrorKind::Other);
+        Self { summary, exception: Some(exception) }
+    }
+}
+
+impl fmt::Display for Thrown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.summary.fmt(f)
+    }
+}
+
+impl std::error::Error for Thrown {}
+
+impl Drop for Thrown {
+    /// The library has caught it, and is about to return an error in its place.
+    fn drop(&mut self) {
+        if let Some(exception) = self.exception.take() {
+            INTERRUPTION.set(Some(exception));
+        }
+    }
+}
+
+/// The exception with which a [`call_back`] has unwound. Any other panic goes on.
+#[cold]
+pub(crate) fn thrown(mut panic: Box<dyn Any + Send>) -> PyErr {
+    let thrown = panic.downcast_mut::<Payload>().and_then(|error| error.downcast_mut::<Thrown>());
+    thrown.and_then(|thrown| thrown.exception.take()).unwrap_or_else(|| resume_unwind(panic))
 }
 
 /// Runs the signal handlers, from within [`released`], which raises what they do.
@@ -100,18 +146,36 @@ impl<T: Send> Deref for DroppedReleased<T> {
     }
 }
 
-/// A plan or container, which one call at a time may use.
-pub(crate) struct Exclusive<T: Send + 'static>(DroppedReleased<Mutex<T>>);
+/// How many forks lie between this process and the one that loaded the module.
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// For `os.register_at_fork`.
+#[pyfunction]
+pub(crate) fn count_fork() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// A plan or container, which one call at a time may use, in the process that made it.
+pub(crate) struct Exclusive<T: Send + 'static> {
+    value: DroppedReleased<Mutex<T>>,
+    forks: usize,
+}
 
 impl<T: Send> Exclusive<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(DroppedReleased::new(Mutex::new(value)))
+        Self {
+            value: DroppedReleased::new(Mutex::new(value)),
+            forks: FORKS.load(Ordering::Relaxed),
+        }
     }
 
     /// It never waits, since the other call may be this thread's own.
     #[inline]
     pub(crate) fn lock(&self) -> ndhalo::Result<MutexGuard<'_, T>> {
-        self.0.try_lock().ok_or_else(in_use)
+        if self.forks != FORKS.load(Ordering::Relaxed) {
+            return Err(inherited());
+        }
+        self.value.try_lock().ok_or_else(in_use)
     }
 
     /// Runs a library call on the value, without the GIL.
@@ -123,6 +187,14 @@ impl<T: Send> Exclusive<T> {
     ) -> PyResult<R> {
         released(py, || call(&mut *self.lock()?))
     }
+}
+
+#[cold]
+fn inherited() -> Error {
+    Error::new(
+        ErrorKind::CallOrder,
+        "this array or plan was made before a fork, and its ranks stayed behind; use its NumPy views here, or start a new `run`",
+    )
 }
 
 #[cold]

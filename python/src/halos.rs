@@ -122,6 +122,10 @@ impl Halo {
         let py = values.py();
         let lent = Lent::writable(values, "`values`", Layout::Strided)?;
         self.check_shape(lent.values.shape())?;
+        if let Some(copy) = lent.stand_in() {
+            self.call(copy, call)?;
+            return if call.phase == Phase::Begin { Ok(()) } else { lent.write_back() };
+        }
         let positions = self.positions.get_or_try_init(py, || {
             let [owned, ghosts] =
                 self.plan.call(py, |plan| Ok(with_halo!(plan, halo => halo.positions())))?;
@@ -133,7 +137,7 @@ impl Halo {
         if call.phase == Phase::Begin {
             Ok(())
         } else {
-            values.set_item(written, compact.get_item(written)?)
+            convert(py, "write_back", (values, compact, written)).map(drop)
         }
     }
 

@@ -5,7 +5,7 @@ use ndhalo::foreign::RawField;
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
 use numpy::{PyArrayDescr, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use pyo3::types::{PyEllipsis, PyWeakrefReference};
+use pyo3::types::PyWeakrefReference;
 use smallvec::SmallVec;
 
 use crate::arguments::{convert, shown, tuple_text};
@@ -47,9 +47,21 @@ impl<'py> Pin<'py> {
         Ok(Self { weak: PyWeakrefReference::new(&owner)?, owner })
     }
 
-    /// What to keep, for a pin that outlasts the call.
-    pub(crate) fn unbind(self) -> [Py<PyAny>; 2] {
-        [self.owner.into_any().unbind(), self.weak.into_any().unbind()]
+    /// What to keep, for a pin that outlasts the call. It also looks behind a `memoryview` and
+    /// `as_strided`, since the program goes on meanwhile.
+    pub(crate) fn lasting(array: &Array<'py>) -> PyResult<[Py<PyAny>; 2]> {
+        let mut pin = Self::new(array)?;
+        if !fields_of(&pin.owner).base.is_null() {
+            pin = Self::new(convert(array.py(), "owner_of", (&pin.owner,))?.cast()?)?;
+        }
+        Ok([pin.owner.into_any().unbind(), pin.weak.into_any().unbind()])
+    }
+
+    /// Whether the records of `view` leave out fields of the owner's, as those of `a[["x"]]` do.
+    #[cold]
+    fn hides_fields(&self, view: &Array<'py>) -> PyResult<bool> {
+        Ok(!self.owner.dtype().is(view.dtype())
+            && convert(view.py(), "has_gaps", (view.dtype(),))?.is_truthy()?)
     }
 }
 
@@ -108,10 +120,21 @@ impl Values {
         self.shape[1..].iter().product()
     }
 
-    /// Whether both begin with the same value.
-    #[inline]
+    /// From the first value to the one at the lowest address.
+    fn lowest(&self) -> isize {
+        let reaches = self.strides.iter().zip(&self.shape);
+        reaches.map(|(stride, &len)| stride.min(&0) * (len as isize - 1)).sum()
+    }
+
+    /// Whether both begin with the same value, in their own order or in memory.
     pub(crate) fn coincides_with(&self, other: &Self) -> bool {
-        self.first == other.first && !self.shape.contains(&0) && !other.shape.contains(&0)
+        let start = |own: &Self| {
+            own.first
+                .wrapping_offset(own.lowest() * (own.dtype.itemsize / own.dtype.width()) as isize)
+        };
+        !self.shape.contains(&0)
+            && !other.shape.contains(&0)
+            && (self.first == other.first || start(self) == start(other))
     }
 
     /// Whether two indices may name one value, as only `as_strided` can arrange.
@@ -159,8 +182,7 @@ impl Values {
             return ArrayViewMutD::from_shape(&self.shape[..], &mut []).expect("it has no values");
         }
         // `ndarray` starts from the lowest address, with strides that are not negative.
-        let reaches = self.strides.iter().zip(&self.shape);
-        let lowest: isize = reaches.map(|(stride, &len)| stride.min(&0) * (len as isize - 1)).sum();
+        let lowest = self.lowest();
         let strides: Vec<_> = self.strides.iter().map(|stride| stride.unsigned_abs()).collect();
         let shape = IxDyn(&self.shape).strides(IxDyn(&strides));
         // SAFETY: by this function's contract; no two indices name one value.
@@ -216,13 +238,19 @@ impl<'py> Lent<'py> {
     ) -> PyResult<Self> {
         let array = as_array(value, name)?;
         let pin = Pin::new(array)?;
-        let dtype = Self::check_writable(array, name)?;
+        let mut dtype = Self::check_writable(array, name)?;
+        let mut hides_fields = false;
+        if dtype.record_len().is_some() {
+            // That runs Python code, during which another thread may change the array.
+            hides_fields = pin.hides_fields(array)?;
+            dtype = Dtype::of(&array.dtype(), name)?;
+        }
         let values = Self::in_place(array, dtype, layout);
         require!(
             array.is_contiguous() || !values.as_ref().is_some_and(Values::overlaps_itself),
             "{name} has strides that make its cells overlap; pass an array whose cells are distinct"
         );
-        Self::or_copy(values, array, dtype, pin)
+        Self::or_copy(values.filter(|_| !hides_fields), array, dtype, pin)
     }
 
     /// The argument called `name`, or what `numpy.asarray` makes of it, to be read only.
@@ -286,8 +314,12 @@ impl<'py> Lent<'py> {
     pub(crate) fn write_back(&self) -> PyResult<()> {
         match &self.stand_in {
             None => Ok(()),
-            Some(copy) => self.array.set_item(PyEllipsis::get(copy.py()), copy),
+            Some(copy) => convert(copy.py(), "write_back", (&self.array, copy)).map(drop),
         }
+    }
+
+    pub(crate) fn stand_in(&self) -> Option<&Array<'py>> {
+        self.stand_in.as_ref()
     }
 
     pub(crate) fn array(&self) -> &Array<'py> {

@@ -54,9 +54,12 @@ mod _native {
     #[pymodule_export]
     use crate::stencil::Stencil;
 
-    /// `ndhalo.__all__` lists what is public, so this module keeps no list of its own.
     #[pymodule_init]
-    fn forget_all(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let (py, hook) = (module.py(), wrap_pyfunction!(crate::gil::count_fork, module)?);
+        let hooks = pyo3::types::IntoPyDict::into_py_dict([("after_in_child", hook)], py)?;
+        py.import("os")?.call_method("register_at_fork", (), Some(&hooks))?;
+        // `ndhalo.__all__` lists what is public, so this module keeps no list of its own.
         module.delattr("__all__")
     }
 

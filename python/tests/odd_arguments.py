@@ -13,7 +13,7 @@ import numpy as np
 import ndhalo as nd
 
 HUGE = [10**12, 2**63 - 1, 2**64 - 1]
-TOO_LARGE = [*HUGE, [10**12], [10**6, 10**6], [2**63 - 1] * 2, range(10**12)]
+TOO_LARGE = [*HUGE, [10**12], [10**9, 10**9], [2**63 - 1] * 2, range(10**12)]
 MISSHAPEN = [
     *(None, -1, 0, 1.5, np.nan, "", b"x", object(), print, {}, {0: 0}, {0: [2**64 - 1]}, []),
     *([[]], [0, 0], [-(2**63)] * 2, [1] * 70, [[0, 2**64 - 1]], [np.nan] * 2, [None], np.zeros(0)),

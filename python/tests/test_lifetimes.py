@@ -1,12 +1,17 @@
 """Programs that must neither crash the interpreter nor hang it. Each gets its own."""
 
+import gc
 import signal
 import sys
+import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
-from support import FULL, launch, output_of, python
+import ndhalo
+from support import FULL, launch, on_ranks, output_of, python
 
 
 def test_no_argument_crashes_a_call():
@@ -72,6 +77,61 @@ def test_an_array_cannot_be_resized_during_a_call():
         print(*outcomes)
     """)
     assert output_of(process) == "refused refused\n"
+
+
+@pytest.mark.parametrize("view", [as_strided, lambda owner: np.asarray(memoryview(owner))])
+@on_ranks(1)
+def test_an_array_in_flight_is_found_behind_other_objects(comm, view):
+    owner = np.ones(5)
+    flight = ndhalo.SpanHalo(comm, 3).exchange_begin(view(owner))
+    with flight, pytest.raises(ValueError, match="cannot resize"):
+        owner.resize(1, refcheck=False)
+
+
+@on_ranks(1)
+def test_a_solver_whose_methods_are_ops_and_transforms_is_collected(comm):
+    class Solver:
+        def __init__(self):
+            self.flight = ndhalo.SpanHalo(comm, 3).reduce_begin(np.ones(5), self.double)
+            self.fields = [ndhalo.MeshField(entries), ndhalo.RaggedField(entries)]
+            for field in self.fields:
+                field.set_transforms([(self.double, self.double)])
+
+        def double(self, value):
+            return 2 * value
+
+    entries = ndhalo.IndexMap(comm, [0], [1], [(1, 0, 0)])
+    solver = Solver()
+    moved, solver = solver.fields[0].moved_to(entries), weakref.ref(solver)
+    gc.collect()
+    moved.owned = 3
+    moved.exchange()
+    assert moved.local.tolist() == [3, 6]
+    del moved
+    gc.collect()
+    assert solver() is None
+
+
+def test_a_forked_process_refuses_its_parents_arrays():
+    process = python("""
+        import ndhalo, os
+
+        def main(comm):
+            u = ndhalo.DistributedVector(comm, 4)
+            if os.fork() == 0:
+                try:
+                    u.sum()
+                except ndhalo.Error as error:
+                    own = ndhalo.run(lambda comm: ndhalo.DistributedVector(comm, 4).sum(), 2)
+                    print(error, *own, flush=True)
+                os._exit(0)
+            os.wait()
+            u.sum()
+
+        ndhalo.run(main)
+    """)
+    assert "before a fork" in output_of(process)
+    assert process.stdout.endswith("0.0 0.0\n")
 
 
 def test_an_array_that_is_changed_in_flight_is_checked_again():

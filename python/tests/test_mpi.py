@@ -59,7 +59,7 @@ def test_the_manual(mpi, code):
 
 def test_a_programs_own_communicators_serve(mpi):
     process = mpi.python("""
-        import ndhalo, numpy as np
+        import ndhalo, numpy as np, os
         from mpi4py import MPI
 
         world = MPI.COMM_WORLD
@@ -74,7 +74,12 @@ def test_a_programs_own_communicators_serve(mpi):
             assert comm.split(0, -comm.rank).raw_mpi().allgather(world.rank) == [0, 1]
         comm.close()
 
-        halo = ndhalo.BoxHalo.from_cartesian(world.Create_cart([1, 2], [False, True]), (1, 2))
+        grid, files = world.Create_cart([1, 2], [False, True]), set()
+        for _ in range(3):
+            halo = ndhalo.BoxHalo.from_cartesian(grid, (1, 2))
+            files.add(len(os.listdir("/proc/self/fd")))
+        assert len(files) == 1
+        grid.Free()
         cells = np.full((3, 3), world.rank)
         halo.exchange(cells)
         assert cells[1].tolist() == [1 - world.rank, world.rank, 1 - world.rank]
@@ -137,6 +142,25 @@ def test_an_uncaught_exception_between_runs_ends_the_job(mpi):
     assert process.returncode == 1
     assert "KeyError: 'between'" in process.stderr
     assert "rank 1 is exiting instead of calling `run`" in process.stderr
+
+
+def test_a_traceback_is_printed_though_another_rank_is_stuck(mpis):
+    process = mpis["openmpi"].python("""
+        import ndhalo, time
+
+        def main(comm):
+            if comm.rank == 0:
+                raise KeyError("lost")
+            time.sleep(1)
+
+        ndhalo._mpi._PRINT_AFTER = 0.1
+        try:
+            ndhalo.run(main)
+        except (KeyError, ndhalo.Error):
+            pass
+    """)
+    assert process.returncode == 0
+    assert "in main\nKeyError: 'lost'" in process.stderr.replace('    raise KeyError("lost")\n', "")
 
 
 def test_the_collector_may_drop_plans_at_any_time(mpis):

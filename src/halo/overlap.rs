@@ -3,11 +3,24 @@
 use std::ops::Range;
 
 use super::selection::Selection;
+use crate::Result;
+use crate::error::ensure;
 
 /// The positions of some selections, as runs sorted by their starts.
 pub(super) struct Coverage(Vec<Range<usize>>);
 
 impl Coverage {
+    /// Checks that there is memory to list so many runs, since running out midway would abort.
+    pub(super) fn check_room(runs: usize) -> Result<()> {
+        let mut room = Vec::<Range<usize>>::new();
+        ensure!(
+            std::hint::black_box(&mut room).try_reserve_exact(runs).is_ok(),
+            System,
+            "the system refused the memory to plan a halo of {runs} separate runs; use more nodes or less data"
+        );
+        Ok(())
+    }
+
     pub(super) fn of<'a>(selections: impl IntoIterator<Item = &'a Selection>) -> Self {
         let mut runs = Vec::new();
         selections.into_iter().for_each(|selection| selection.for_each_run(|run| runs.push(run)));

@@ -72,6 +72,7 @@ impl Layout {
                 selections.insert(peer, pair);
             }
         }
+        Coverage::check_room(selections.values().flatten().map(Selection::runs).sum())?;
         Ok(Self { lens, two_buffers: true, selections })
     }
 

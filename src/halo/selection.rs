@@ -235,6 +235,10 @@ impl Selection {
         entries * entry_bytes + runs * 48
     }
 
+    pub(super) fn runs(&self) -> usize {
+        self.runs
+    }
+
     pub(super) fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {
         self.pieces.iter().for_each(|piece| self.stretch(piece).for_each_run(&mut visit));
     }

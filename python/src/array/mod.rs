@@ -522,6 +522,15 @@ impl DistributedArray {
         })
     }
 
+    /// Otherwise NumPy would make an array of one object.
+    #[pyo3(signature = (dtype=None, copy=None))]
+    fn __array__(&self, dtype: Given<'_, '_>, copy: Given<'_, '_>) -> PyResult<()> {
+        let _ = (dtype, copy);
+        Err(crate::error::bad!(
+            "a `DistributedArray` is spread over the ranks; use its `owned` or `local`, or `gather` it"
+        ))
+    }
+
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
         let dtype = format!("dtype={}, ", this.get().descr.bind(this.py()));
         Ok(this.as_super().get().text(&this.get_type().name()?.to_string(), &dtype))

@@ -27,7 +27,7 @@ use crate::lent::{Layout, Lent};
 /// and corners. `order="F"` tunes the plan for Fortran order. Every constructor is collective.
 ///
 /// A call takes one array or several, of any dtypes, and sends one message to each neighbour. It is
-/// collective among neighbours; the first with a structured dtype is collective over all ranks.
+/// collective among neighbours; the first with a dtype that is no number is collective over all.
 #[pyclass(frozen, extends = BoxLayout, module = "ndhalo")]
 pub(crate) struct BoxHalo {
     /// One for all arrays, or in a joined plan one for each.
@@ -163,7 +163,12 @@ impl BoxHalo {
             return Ok(Held::Container(container.get().cells.lock().map_err(raised)?));
         }
         let lent = Lent::writable(array, "the array", Layout::Strided)?;
-        lent.check_shape(&layout.local_shape, "the array", "the local shape, with the ghosts")?;
+        let expected = if lent.values.shape().len() > layout.local_shape.len() {
+            "each component, such as `array[..., 0]`, with the local shape"
+        } else {
+            "the local shape, with the ghosts"
+        };
+        lent.check_shape(&layout.local_shape, "the array", expected)?;
         let parse = |walls| WallValues::parse(walls, layout.boxes().shape(), &lent.array().dtype());
         let walls = walls.map(parse).transpose()?;
         Ok(Held::Lent(lent, walls))
@@ -325,7 +330,8 @@ impl BoxHalo {
         self.call(arrays.py(), &flattened([arrays])?, None, Call::reduce(Phase::Whole, op)?)
     }
 
-    /// Begins an exchange with the owned cells as they are now. It never waits.
+    /// Begins an exchange with the owned cells as they are now. It waits only in the
+    /// plan's first call with a dtype that is no number.
     #[pyo3(signature = (*arrays, walls=None))]
     fn exchange_begin<'py>(
         this: &Bound<'py, Self>,
@@ -333,11 +339,12 @@ impl BoxHalo {
         walls: Given<'_, 'py>,
     ) -> PyResult<InFlight> {
         let (py, arrays) = (this.py(), flattened(arrays)?);
-        let flight = exchange_in_flight(this, &arrays, walls)?;
-        this.get().call(py, &arrays, walls, Call::exchange(Phase::Begin)).map(|()| flight)
+        this.get().call(py, &arrays, walls, Call::exchange(Phase::Begin))?;
+        exchange_in_flight(this, &arrays, walls)
     }
 
-    /// Begins a reduce with the ghosts as they are now. It never waits.
+    /// Begins a reduce with the ghosts as they are now. It waits only in the
+    /// plan's first call with a dtype that is no number.
     #[pyo3(signature = (arrays, op=None), text_signature = "($self, arrays, op='plus')")]
     fn reduce_begin<'py>(
         this: &Bound<'py, Self>,
@@ -345,9 +352,8 @@ impl BoxHalo {
         op: Given<'_, 'py>,
     ) -> PyResult<InFlight> {
         let (py, arrays) = (this.py(), flattened([arrays])?);
-        let flight =
-            InFlight::new(this, "reduce_finalize", (PyTuple::new(py, &arrays)?, op), None)?;
-        this.get().call(py, &arrays, None, Call::reduce(Phase::Begin, op)?).map(|()| flight)
+        this.get().call(py, &arrays, None, Call::reduce(Phase::Begin, op)?)?;
+        InFlight::new(this, "reduce_finalize", (PyTuple::new(py, &arrays)?, op), None)
     }
 
     /// Ends an exchange without its `InFlight`.

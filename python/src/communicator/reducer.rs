@@ -29,7 +29,7 @@ impl<T: Element> Op<T> for Function {
 impl Function {
     #[cold]
     fn keep(&self, panic: Box<dyn std::any::Any + Send>) -> ! {
-        let exception = *panic.downcast::<PyErr>().unwrap_or_else(|panic| resume_unwind(panic));
+        let exception = crate::gil::thrown(panic);
         let text =
             Python::attach(|py| for_other_ranks(exception.value(py), ndhalo::ErrorKind::Other));
         *self.1.lock() = Some(exception);

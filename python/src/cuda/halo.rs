@@ -139,10 +139,8 @@ impl DeviceHalo {
         walls: Given<'_, 'py>,
     ) -> PyResult<InFlight> {
         let arrays = flattened(arrays)?;
-        let flight = exchange_in_flight(this, &arrays, walls)?;
-        this.get()
-            .call(this.py(), &arrays, walls, DeviceCall::exchange(Phase::Begin))
-            .map(|()| flight)
+        this.get().call(this.py(), &arrays, walls, DeviceCall::exchange(Phase::Begin))?;
+        exchange_in_flight(this, &arrays, walls)
     }
 
     /// Begins a reduce with the ghosts as the stream's work so far leaves them.

@@ -1,12 +1,14 @@
 //! The dtype and shape of a field's entries, and what periodic seams do to them.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ndhalo::Transform;
 use ndhalo::bytemuck::{self, Pod};
 use numpy::PyArrayDescr;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
 
 use super::Isometry;
 use crate::arguments::{Given, convert, counts, list, shown, tuple_text};
@@ -82,7 +84,8 @@ impl Entry {
     pub(super) fn transforms(
         self: &Arc<Self>,
         given: &Bound<'_, PyAny>,
-    ) -> PyResult<Vec<EntryTransform>> {
+    ) -> PyResult<(Vec<EntryTransform>, Py<SeamFunctions>)> {
+        let mut functions = Vec::new();
         let parse = |one: &Bound<'_, PyAny>| {
             let way = match (one.cast::<Isometry>(), one.extract::<[Bound<'_, PyAny>; 2]>()) {
                 (Ok(isometry), _) => {
@@ -93,9 +96,9 @@ impl Entry {
                     );
                     Way::Isometry(isometry.get().0)
                 }
-                (_, Ok(pair)) if pair.iter().all(Bound::is_callable) => {
-                    Way::Functions(pair.map(Bound::unbind))
-                }
+                (_, Ok(pair)) if pair.iter().all(Bound::is_callable) => Way::Functions(
+                    Arc::downgrade(functions.push_mut(Arc::new(pair.map(Bound::unbind)))),
+                ),
                 _ => {
                     let accepted = "an `Isometry`, or a pair of functions: forwards and back";
                     return Err(bad!(
@@ -106,7 +109,41 @@ impl Entry {
             };
             Ok(EntryTransform { entry: self.clone(), way })
         };
-        list(given, "`transforms`", "a list with one for each seam")?.iter().map(parse).collect()
+        let each = list(given, "`transforms`", "a list with one for each seam")?;
+        let transforms = each.iter().map(parse).collect::<PyResult<_>>()?;
+        Ok((transforms, Py::new(given.py(), SeamFunctions(functions))?))
+    }
+}
+
+/// Owns the functions of a field's transforms where Python's collector can see them: they are often
+/// methods of the object that holds the field.
+#[pyclass(frozen, module = "ndhalo._native", name = "_SeamFunctions")]
+pub(super) struct SeamFunctions(Vec<Arc<[Py<PyAny>; 2]>>);
+
+#[pymethods]
+impl SeamFunctions {
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.iter().flat_map(|pair| pair.iter()).try_for_each(|function| visit.call(function))
+    }
+}
+
+/// A field's hold on the functions that its transforms call.
+#[derive(Default)]
+pub(super) struct KeptFunctions(Mutex<Option<Py<SeamFunctions>>>);
+
+impl KeptFunctions {
+    pub(super) fn replace(&self, functions: Py<SeamFunctions>) {
+        // Dropping the old ones may run any code, so the lock is released first.
+        let old = self.0.lock().replace(functions);
+        drop(old);
+    }
+
+    pub(super) fn shared(&self, py: Python<'_>) -> Self {
+        Self(Mutex::new(self.0.lock().as_ref().map(|functions| functions.clone_ref(py))))
+    }
+
+    pub(super) fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.try_lock().map_or(Ok(()), |functions| visit.call(&*functions))
     }
 }
 
@@ -118,7 +155,7 @@ pub(super) struct EntryTransform {
 
 enum Way {
     Isometry(ndhalo::Isometry),
-    Functions([Py<PyAny>; 2]),
+    Functions(Weak<[Py<PyAny>; 2]>),
 }
 
 fn move_point<F: Pod + num_traits::Float>(
@@ -147,6 +184,9 @@ impl EntryTransform {
             Way::Isometry(isometry) => move_point::<f64>(isometry, bytes, backwards),
             Way::Functions(functions) => {
                 let moved = call_back(|py| {
+                    let functions = functions.upgrade();
+                    let functions =
+                        functions.ok_or_else(|| bad!("the transforms changed during a call"))?;
                     let entry = copied(descr.bind(py), shape, bytes)?;
                     let moved = functions[usize::from(backwards)].call1(py, (entry,))?;
                     bytes_of_array(&convert(

@@ -10,7 +10,7 @@ use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 
 use super::IndexMap;
-use super::entries::Entry;
+use super::entries::{Entry, KeptFunctions};
 use super::index_map::{entries_text, map_of};
 use crate::arguments::{Given, convert, count, count_or, instance, tuple_text};
 use crate::array::DistributedArray;
@@ -38,6 +38,7 @@ pub(crate) struct MeshField {
     map: ndhalo::IndexMap,
     entry: Arc<Entry>,
     memory: Py<Memory>,
+    functions: KeptFunctions,
 }
 
 /// Runs `$body` without the GIL, with `$field` as the library's field of `$T`.
@@ -79,6 +80,7 @@ impl MeshField {
             map: map.clone(),
             entry,
             memory: Py::new(py, memory)?,
+            functions: KeptFunctions::default(),
         })
     }
 
@@ -150,8 +152,10 @@ impl MeshField {
     /// Sets what an entry undergoes across each periodic seam: an `Isometry`, or a pair of
     /// functions that return it moved forwards and back. With none, as at first, it is copied.
     fn set_transforms(&self, transforms: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (py, transforms) = (transforms.py(), self.entry.transforms(transforms)?);
-        with_field!(self, py, field: T => field.set_transforms(transforms))
+        let (py, (transforms, functions)) = (transforms.py(), self.entry.transforms(transforms)?);
+        with_field!(self, py, field: T => field.set_transforms(transforms))?;
+        self.functions.replace(functions);
+        Ok(())
     }
 
     /// Fills all ghosts. Collective among neighbours.
@@ -214,7 +218,8 @@ impl MeshField {
         let map = agreed(py, self.map.comm(), || map_of(map, "`map`"))?;
         let moved =
             with_field!(self, py, field: T => Ok(Box::new(field.moved_to(map)?) as AnyField))?;
-        Self::holding(py, moved, map, self.entry.clone())
+        let functions = self.functions.shared(py);
+        Ok(Self { functions, ..Self::holding(py, moved, map, self.entry.clone())? })
     }
 
     /// An entry for each id, in ascending order of id, on rank `root`; `None` on the others.
@@ -306,6 +311,19 @@ impl MeshField {
         let rows = self.to_array(path.py())?;
         rows.call_method1("read_npy", (path,))?;
         self.set_from_array(&rows)
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        self.functions.traverse(&visit)
+    }
+
+    /// Otherwise NumPy would make an array of one object.
+    #[pyo3(signature = (dtype=None, copy=None))]
+    fn __array__(&self, dtype: Given<'_, '_>, copy: Given<'_, '_>) -> PyResult<()> {
+        let _ = (dtype, copy);
+        Err(crate::error::bad!(
+            "a `MeshField` is spread over the ranks; use its `owned` or `local`, or `gather` it"
+        ))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

@@ -6,7 +6,7 @@ use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 
 use super::IndexMap;
-use super::entries::Entry;
+use super::entries::{Entry, KeptFunctions};
 use super::index_map::{entries_text, map_of};
 use crate::arguments::{Given, check_len, count, integers, item_lists};
 use crate::error::{agreed, require};
@@ -23,6 +23,7 @@ pub(crate) struct RaggedField {
     pub field: Exclusive<ndhalo::RaggedField<u8>>,
     map: ndhalo::IndexMap,
     item: Arc<Entry>,
+    functions: KeptFunctions,
 }
 
 impl RaggedField {
@@ -69,7 +70,12 @@ impl RaggedField {
         let item = agreed(py, map.comm(), || Entry::parse(py, dtype, item_shape, "`item_shape`"))?;
         item.agree(py, map.comm())?;
         let field = released(py, || ndhalo::RaggedField::with_items_of(map, item.bytes))?;
-        Ok(Self { field: Exclusive::new(field), map: map.clone(), item })
+        Ok(Self {
+            field: Exclusive::new(field),
+            map: map.clone(),
+            item,
+            functions: KeptFunctions::default(),
+        })
     }
 
     /// The entries that the field has.
@@ -145,8 +151,10 @@ impl RaggedField {
 
     /// Sets what each item undergoes across each periodic seam, as for a `MeshField`.
     fn set_transforms(&self, transforms: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (py, transforms) = (transforms.py(), self.item.transforms(transforms)?);
-        self.field.call(py, |field| field.set_transforms(transforms))
+        let (py, (transforms, functions)) = (transforms.py(), self.item.transforms(transforms)?);
+        self.field.call(py, |field| field.set_transforms(transforms))?;
+        self.functions.replace(functions);
+        Ok(())
     }
 
     /// Replaces each ghost's list by its owner's. Collective among neighbours.
@@ -174,7 +182,16 @@ impl RaggedField {
         let py = map.py();
         let map = agreed(py, self.map.comm(), || map_of(map, "`map`"))?;
         let moved = self.field.call(py, |field| field.moved_to(map))?;
-        Ok(Self { field: Exclusive::new(moved), map: map.clone(), item: self.item.clone() })
+        Ok(Self {
+            field: Exclusive::new(moved),
+            map: map.clone(),
+            item: self.item.clone(),
+            functions: self.functions.shared(py),
+        })
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        self.functions.traverse(&visit)
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

@@ -113,6 +113,27 @@ def test_values_are_never_truncated(comm):
     assert not u.local.any()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "unfit", "fit"),
+    [
+        ("f4", 1e300, 2**70),
+        ("f2", 70000, np.inf),
+        ("c8", 1e300j, 1j),
+        ("U2", "abc", "ab"),
+        ("M8[D]", "2020-01-01T12:00", np.datetime64("2020-01-01")),
+        (RECORD, (1.0, 1.9, [0, 0]), (1.5, 2, [3, 4])),
+        (RECORD, (1.0, 1, [0, 2**15]), 0),
+    ],
+)
+@on_ranks(2)
+def test_values_of_no_dtype_are_cut_short(comm, dtype, unfit, fit):
+    u = ndhalo.DistributedVector(comm, 6, dtype)
+    with refused("the value"):
+        u.fill(unfit)
+    u.fill(fit)
+    assert (u.owned == np.array(fit, dtype)).all()
+
+
 @on_ranks()
 def test_misused_containers_say_what_they_take(comm):
     u, v = ndhalo.DistributedArray(comm, (6, 6)), ndhalo.DistributedArray(comm, (6, 6), "c8")
@@ -131,6 +152,9 @@ def test_misused_containers_say_what_they_take(comm):
         "wall's shape (6,)": lambda: u.set_walls({(0, "prev"): [1, 2]}),
         "no constant, edge or mirror": lambda: u.set_walls({(0, "prev"): 1}),
         "passed twice": lambda: halo.exchange(u.local, u.local),
+        "pass each once": lambda: halo.reduce([u.local, u.local[::-1]]),
+        "`array[..., 0]`": lambda: halo.exchange(np.zeros((*u.local_shape, 3))),
+        "`gather` it": lambda: np.asarray(u),
         "no arrays": halo.exchange,
         "leaves `array`": lambda: u.owned_region.of(u.local, (2, 0)),
         "share memory": lambda: ndhalo.Redistribution(u.decomposition, u.decomposition).apply(

@@ -57,15 +57,17 @@ def test_a_rank_that_returns_early_is_named():
         ndhalo.run(lambda comm: comm.rank and comm.barrier(), 3)
 
 
-def test_an_exception_in_an_op_comes_out_as_itself():
+@pytest.mark.parametrize("call", ["reduce", "all_reduce", "inclusive_scan", "sort_by"])
+def test_an_exception_in_an_op_comes_out_as_itself(call):
     def refuse(current, incoming):
         raise OverflowError("too much")
 
     def main(comm):
-        ndhalo.DistributedVector(comm, 9, boundary="periodic").reduce(refuse)
+        getattr(ndhalo.DistributedVector(comm, comm.size, boundary="periodic"), call)(refuse)
 
-    with pytest.raises((OverflowError, ndhalo.Error) if WORLD else OverflowError):
+    with pytest.raises((OverflowError, ndhalo.Error) if WORLD else OverflowError) as caught:
         ndhalo.run(main, 3)
+    assert "too much" in str(caught.value) or (WORLD and call != "all_reduce")
 
 
 def test_what_outlives_its_run_refuses_calls_and_keeps_its_cells():

@@ -180,3 +180,32 @@ def test_long_lists_of_scattered_values(comm, order):
     np.add.at(expected, wanted, wanted + comm.rank / 4)
     halo.reduce(values)
     assert_array_equal(values, expected)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("plan", [ndhalo.SpanHalo, ndhalo.BoxHalo])
+@on_ranks(2)
+def test_only_the_cells_of_a_view_are_written(comm, plan, step):
+    halo = plan(comm, 3 * comm.size, 1, "periodic")
+    records = np.zeros(5 * step, [("x", "f4"), ("y", "f4")])[::step]
+    records["x"] = records["y"] = [-1, 1, 2, 3, -1]
+    halo.exchange(records[["x"]])
+    assert_array_equal([records["x"], records["y"]], [[3, 1, 2, 3, 1], [-1, 1, 2, 3, -1]])
+
+    masked = np.ma.array(np.arange(5 * step) // step, mask=True)[::step]
+    halo.exchange(masked)
+    assert masked.mask.all()
+    assert_array_equal(masked.data, [3, 1, 2, 3, 1])
+
+
+@pytest.mark.parametrize("plan", [ndhalo.SpanHalo, ndhalo.BoxHalo])
+@on_ranks(2)
+def test_a_call_that_was_finalized_by_hand_does_not_end_the_next(comm, plan):
+    halo, first, second = plan(comm, 3 * comm.size, 1, "periodic"), np.arange(5), -np.arange(5)
+    stale = halo.exchange_begin(first)
+    halo.exchange_finalize(first)
+    with halo.exchange_begin(second):
+        with pytest.raises(ndhalo.Error, match="still in flight"):
+            halo.exchange_begin(second)
+        stale.finalize()
+    assert_array_equal([first, -second], [[3, 1, 2, 3, 1]] * 2)
