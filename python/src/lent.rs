@@ -54,7 +54,11 @@ impl<'py> Pin<'py> {
         if !fields_of(&pin.owner).base.is_null() {
             pin = Self::new(convert(array.py(), "owner_of", (&pin.owner,))?.cast()?)?;
         }
-        Ok([pin.owner.into_any().unbind(), pin.weak.into_any().unbind()])
+        Ok(pin.unbind())
+    }
+
+    pub(crate) fn unbind(self) -> [Py<PyAny>; 2] {
+        [self.owner.into_any().unbind(), self.weak.into_any().unbind()]
     }
 
     /// Whether the records of `view` leave out fields of the owner's, as those of `a[["x"]]` do.
