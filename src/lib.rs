@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Start the ranks | [`run`], [`Communicator`] |
 //! | Write a stencil solver | [`DistributedArray`]; or [`BoxHalo`] on arrays of your own |
+//! | Take many time steps at once | [`Stencil`], [`Scheme`] |
 //! | Write a mesh or sparse-matrix code | [`Mesh`], [`Graph`], [`MeshField`], [`SharedNodes`] |
 //! | Exchange ghosts in plain buffers | [`SpanHalo`], [`UnstructuredHalo`], or [`HaloImpl`] with your own [`Group`] |
 //! | Survive the loss of a rank | [`recovery`] |
