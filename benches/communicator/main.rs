@@ -87,7 +87,9 @@ fn main() -> Result<()> {
     let sums = sums.map(measure).collect::<Result<Vec<_>>>()?;
     if comm.rank() == 0 {
         report::calls("By default", &calls, 1);
-        report::calls("Without shared memory", &calls, 2);
+        if comm.info().node_ranks > 1 {
+            report::calls("Without shared memory", &calls, 2);
+        }
         report::sums(&sums);
     }
     Ok(())
