@@ -113,13 +113,13 @@ impl<'a> Batch<'a> {
 
     /// Carries out everything. All sends and receives are under way at once, so their order does
     /// not matter. **Collective** if any operation is: then all ranks queue the same collectives in
-    /// the same order, or get an error before any of those has written anything.
+    /// the same order, or get an error before any of those has written anything. If it fails, the
+    /// operations that have succeeded still deliver their results.
     pub fn execute(mut self) -> Result<()> {
         let outcome = self.comm.perform_all(&mut self.operations);
         for (index, deliver) in self.deliveries {
             let operation = &mut self.operations[index];
-            // A message that has been received must not be lost to another operation's error.
-            if outcome.is_ok() || operation.status.is_some() {
+            if operation.has_succeeded {
                 deliver(operation.take_result());
             }
         }

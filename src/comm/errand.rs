@@ -2,6 +2,7 @@
 
 use super::letter::{Code, Notice, Pattern};
 use super::post::{Address, Completion};
+use super::reducer::refuse_within_op;
 use super::stall::Awaited;
 use super::{Communicator, Kind, Operation, Waiter};
 use crate::error::{ensure, error};
@@ -20,6 +21,7 @@ impl Communicator {
     pub fn perform_all(&self, operations: &mut [Operation<'_>]) -> Result<()> {
         let _visit = self.runtime().visit();
         let is_message = |operation: &Operation<'_>| operation.kind.is_message();
+        operations.iter_mut().for_each(|operation| operation.has_succeeded = false);
         let checked =
             operations.iter().filter(|op| is_message(op)).try_for_each(|op| self.check_message(op));
         let has_collectives = !operations.iter().all(is_message);
@@ -47,10 +49,21 @@ impl Communicator {
         let mut outcome =
             if has_collectives { self.perform_collectives(&mut operations) } else { Ok(()) };
         let are_cancelled = outcome.is_err();
-        for operation in operations.iter_mut().filter(|operation| operation.ticket.is_some()) {
-            if !(are_cancelled && self.cancel_message(operation)) {
-                outcome = outcome.and(self.wait_for_message(operation));
+        for operation in operations.iter_mut() {
+            let Some(ticket) = operation.ticket else {
+                operation.has_succeeded = !are_cancelled;
+                continue;
+            };
+            if are_cancelled {
+                if self.cancel_message(operation) {
+                    continue;
+                }
+                // The receive that a synchronous send waits for may be cancelled too.
+                self.runtime().post.lock().forgo_receipt(ticket);
             }
+            let ended = self.wait_for_message(operation);
+            operation.has_succeeded = ended.is_ok();
+            outcome = outcome.and(ended);
         }
         outcome
     }
@@ -92,7 +105,7 @@ impl Communicator {
     #[inline]
     pub(super) unsafe fn start_message(&self, operation: &mut Operation<'_>) -> Result<()> {
         let runtime = self.runtime();
-        runtime.check()?;
+        runtime.check().and_then(|()| refuse_within_op())?;
         operation.status = None;
         self.note_start(operation);
         let Operation { kind, peer, label, clock, .. } = *operation;
@@ -144,7 +157,7 @@ impl Communicator {
         let mut waiter = Waiter::new(self.runtime()).in_transfer(is_send);
         loop {
             let paused = match waiter.is_stalled().then(|| self.hopeless(operation)).flatten() {
-                Some(error) => Err(self.abandon_hope(operation, error)),
+                Some(error) => Err(self.runtime().fail(error)),
                 None => waiter.pause(&|| self.awaited(operation)),
             };
             // A message that has arrived is delivered, even if the job has failed since.
@@ -170,19 +183,9 @@ impl Communicator {
     /// The error, if `peer`, or every other rank, is known to be gone. Otherwise it asks to be told.
     pub(super) fn no_sender(&self, peer: Option<usize>, kind: Kind) -> Option<Error> {
         let (runtime, rank) = (self.runtime(), self.rank());
+        // Another thread of this rank may serve it.
         if peer == Some(rank) || self.size() == 1 {
-            let error = match kind {
-                Kind::Receive => error!(
-                    CallOrder,
-                    "`from` is this rank, which has sent itself nothing; send first, or receive \
-                     from another rank"
-                ),
-                _ => error!(
-                    CallOrder,
-                    "`to` is this rank, which is not receiving; begin the receive first, or use `send`"
-                ),
-            };
-            return Some(error.on_rank(rank));
+            return None;
         }
         let mut ledger = runtime.ledger.lock();
         let is_there = |rank: &usize| !ledger.gone.contains(rank);
@@ -209,13 +212,6 @@ impl Communicator {
                 "still waits for a message, but all others have returned; {remedy}"
             ),
         })
-    }
-
-    /// Ends a wait that is [hopeless](Self::hopeless). A rank's mistake with itself harms no other.
-    pub(super) fn abandon_hope(&self, operation: &mut Operation<'_>, error: Error) -> Error {
-        let is_harmless =
-            error.kind() == crate::ErrorKind::CallOrder && self.cancel_message(operation);
-        if is_harmless { error } else { self.runtime().fail(error) }
     }
 
     /// Ends a receive that no message has matched, and tells whether it was one.

@@ -27,6 +27,7 @@ kinds! {
     SynchronousSend: "send_synchronous",
     BufferedSend: "send_buffered",
     Receive: "receive",
+    Probe: "probe",
     Barrier: "barrier",
     Agree: "agree",
     SetUp: "set-up",

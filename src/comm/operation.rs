@@ -25,6 +25,7 @@ pub struct Operation<'a> {
     pub(super) counts: Vec<usize>,
     pub(super) refusal: Option<Error>,
     pub(super) status: Option<Status>,
+    pub(super) has_succeeded: bool,
     /// While a message is under way, the post office has its values.
     pub(super) ticket: Option<Ticket>,
     /// For observers: its index, and the clock that it sends and then receives.
@@ -100,6 +101,7 @@ impl<'a> Operation<'a> {
             counts: Vec::new(),
             refusal: None,
             status: None,
+            has_succeeded: false,
             ticket: None,
             index: 0,
             clock: 0,
@@ -108,7 +110,7 @@ impl<'a> Operation<'a> {
     }
 
     #[inline]
-    fn between(mut self, peer: Option<usize>, tag: Option<u32>) -> Self {
+    pub(super) fn between(mut self, peer: Option<usize>, tag: Option<u32>) -> Self {
         (self.peer, self.label) = (peer, tag.map(|tag| Label::Message(tag).code()));
         self
     }
@@ -182,6 +184,12 @@ impl<'a> Operation<'a> {
     /// The message that a receive has taken.
     pub fn status(&self) -> Option<Status> {
         self.status
+    }
+
+    /// Whether it has its result after [`perform_all`](crate::Communicator::perform_all), where
+    /// others may have failed.
+    pub fn has_succeeded(&self) -> bool {
+        self.has_succeeded
     }
 
     /// The status of a receive that has succeeded.

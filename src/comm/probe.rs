@@ -2,8 +2,9 @@
 
 use bytemuck::Pod;
 
-use super::letter::{Label, Letter, Pattern, Status};
+use super::letter::{Letter, Pattern, Status};
 use super::post::PostOffice;
+use super::reducer::refuse_within_op;
 use super::{Block, Communicator, Element, Kind, Operation, Waiter};
 use crate::Result;
 
@@ -16,9 +17,23 @@ pub struct Message {
     letter: Option<Letter<'static>>,
 }
 
-type Look<R> = fn(&mut PostOffice, Pattern) -> Option<R>;
+/// Finds a letter, and tells the probe what it says.
+type Look<R> = fn(&mut PostOffice, Pattern, &mut Operation<'_>) -> Option<R>;
 
-const PEEK: Look<Status> = |post, pattern| post.peek(pattern).map(Letter::status);
+const PEEK: Look<Status> = |post, pattern, probe| Some(probe.sees(post.peek(pattern)?));
+
+const TAKE: Look<Letter<'static>> = |post, pattern, probe| {
+    let letter = post.take(pattern)?;
+    probe.sees(&letter);
+    Some(letter)
+};
+
+impl Operation<'_> {
+    fn sees(&mut self, letter: &Letter<'_>) -> Status {
+        (self.clock, self.bytes_elsewhere) = (letter.postscript.clock, letter.bytes());
+        *self.status.insert(letter.status())
+    }
+}
 
 impl Communicator {
     /// Waits for a message that [`receive`](Self::receive) would take, and leaves it where it is.
@@ -45,7 +60,7 @@ impl Communicator {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Message> {
-        Ok(self.message(self.wait_and_look(from.into(), tag.into(), PostOffice::take)?))
+        Ok(self.message(self.wait_and_look(from.into(), tag.into(), TAKE)?))
     }
 
     /// [`matched_probe`](Self::matched_probe) that does not wait.
@@ -54,7 +69,7 @@ impl Communicator {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Option<Message>> {
-        let letter = self.look_once(from.into(), tag.into(), PostOffice::take)?;
+        let letter = self.look_once(from.into(), tag.into(), TAKE)?;
         Ok(letter.map(|letter| self.message(letter)))
     }
 
@@ -62,14 +77,15 @@ impl Communicator {
         Message { comm: self.clone(), status: letter.status(), letter: Some(letter) }
     }
 
-    fn look<R>(&self, from: Option<usize>, tag: Option<u32>, look: Look<R>) -> Result<Option<R>> {
-        self.runtime().check()?;
-        from.map_or(Ok(()), |from| self.check_rank(from, "`from`"))
-            .map_err(|error| error.on_rank(self.rank()))?;
-        let pattern = self.pattern(from, tag.map(|tag| Label::Message(tag).code()));
-        self.runtime().collect_until(|post| Ok(look(post, pattern)))
+    fn look<R>(&self, probe: &mut Operation<'_>, look: Look<R>) -> Result<Option<R>> {
+        self.runtime().check().and_then(|()| refuse_within_op())?;
+        let checked = probe.peer.map_or(Ok(()), |from| self.check_rank(from, "`from`"));
+        checked.map_err(|error| error.on_rank(self.rank()))?;
+        let pattern = self.pattern(probe.peer, probe.label);
+        self.runtime().collect_until(|post| Ok(look(post, pattern, probe)))
     }
 
+    /// Observers see it only if it finds something.
     fn look_once<R>(
         &self,
         from: Option<usize>,
@@ -78,8 +94,14 @@ impl Communicator {
     ) -> Result<Option<R>> {
         self.runtime().allow_timing("a probe that does not wait")?;
         let _visit = self.runtime().visit();
-        let found = self.look(from, tag, look)?;
-        if found.is_none() {
+        let mut probe = Operation::bare(Kind::Probe).between(from, tag);
+        let found = self.look(&mut probe, look)?;
+        if found.is_some() {
+            let clock = probe.clock;
+            self.note_start(&mut probe);
+            probe.clock = clock;
+            self.note_end(&probe, None);
+        } else {
             self.runtime().poll();
         }
         Ok(found)
@@ -90,21 +112,21 @@ impl Communicator {
         if from.is_none() || tag.is_none() {
             runtime.allow_timing("a probe for any rank or tag")?;
         }
-        let mut waiter = Waiter::new(runtime);
-        loop {
+        let (mut probe, mut waiter) =
+            (Operation::bare(Kind::Probe).between(from, tag), Waiter::new(runtime));
+        self.note_start(&mut probe);
+        let mut wait = || loop {
             let hopeless =
                 waiter.is_stalled().then(|| self.no_sender(from, Kind::Receive)).flatten();
-            match (self.look(from, tag, look)?, hopeless) {
+            match (self.look(&mut probe, look)?, hopeless) {
                 (Some(found), _) => return Ok(found),
-                (None, Some(error)) if error.kind() == crate::ErrorKind::CallOrder => {
-                    return Err(error);
-                }
                 (None, Some(error)) => return Err(runtime.fail(error)),
-                (None, None) => {}
+                (None, None) => waiter.pause(&|| self.awaited(&probe))?,
             }
-            let label = tag.map(|tag| Label::Message(tag).code());
-            waiter.pause(&|| self.awaited_message("probe", from, label))?;
-        }
+        };
+        let outcome = wait();
+        self.note_end(&probe, outcome.as_ref().err());
+        outcome
     }
 }
 

@@ -58,6 +58,11 @@ impl Operation<'_> {
             "`op` is for another type than the {} of `values`",
             values.element().name()
         );
+        ensure!(
+            values.element().size() > 0 || (self.is_in_place() && kind != BroadcastVec),
+            InvalidArgument,
+            "`values` have no size, so their number cannot travel; use a type with a size"
+        );
         let is_source = self.peer.is_none_or(|root| root == comm.rank());
         let only_reads = match kind {
             Broadcast | BroadcastVec => is_source,

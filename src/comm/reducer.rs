@@ -1,11 +1,13 @@
 //! An op on bytes.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytemuck::Pod;
 use num_complex::Complex;
 
 use super::Element;
+use crate::error::ensure;
 use crate::ops::{self, Op, OpKind};
 use crate::transport::Summand;
 use crate::{Error, Result, signature};
@@ -87,11 +89,26 @@ fn extremes<F: Pod + PartialOrd>(kind: OpKind, lower: &[u8], upper: &mut [u8]) {
     }
 }
 
+thread_local!(static IS_IN_OP: Cell<bool> = const { Cell::new(false) });
+
 /// Runs `op`, whose panic must not unwind through the transport or a collective.
 #[inline]
 pub(super) fn apply(op: &ByteOp<'_>, lower: &[u8], upper: &mut [u8]) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(|| op(lower, upper)))
-        .map_err(|panic| Error::from_panic(&*panic).within("the op of a reduction"))
+    let was_in_op = IS_IN_OP.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(|| op(lower, upper)));
+    IS_IN_OP.set(was_in_op);
+    outcome.map_err(|panic| Error::from_panic(&*panic).within("the op of a reduction"))
+}
+
+/// An op runs under locks that a call from it would wait for.
+#[inline]
+pub(super) fn refuse_within_op() -> Result<()> {
+    ensure!(
+        !IS_IN_OP.get(),
+        CallOrder,
+        "the op of a reduction cannot communicate; do that outside it"
+    );
+    Ok(())
 }
 
 #[inline(always)]

@@ -13,7 +13,8 @@ use crate::error::error;
 use crate::{Error, Result};
 
 /// A non-blocking or persistent operation, less its element type. It is *active* from its start
-/// until a `test` or `wait` has found it ended, and can then be started again.
+/// until a `test` or `wait` has found it ended, and can then be started again. Until then, both
+/// repeat how it ended.
 ///
 /// It owns its memory, so it can be dropped or forgotten at any time. Dropping never waits: a
 /// receive that has no message yet is cancelled, and anything else goes on.
@@ -24,6 +25,8 @@ pub struct AnyRequest {
     /// A collective's way back, with its number while it is active.
     tray: Option<Tray>,
     queued_as: Option<u64>,
+    /// How the latest start has gone so far; `None` before the first.
+    outcome: Option<Result<()>>,
 }
 
 impl AnyRequest {
@@ -33,7 +36,7 @@ impl AnyRequest {
         if !operation.values.is_owned() {
             operation.values = operation.values.to_owned()?;
         }
-        Ok(Self { comm: comm.clone(), operation, tray: None, queued_as: None })
+        Ok(Self { comm: comm.clone(), operation, tray: None, queued_as: None, outcome: None })
     }
 
     /// Whether it has started, and has not been found ended.
@@ -45,6 +48,12 @@ impl AnyRequest {
     /// Starts it, without waiting. A collective takes its place in the communicator's order here.
     pub fn start(&mut self) -> Result<()> {
         self.check_idle()?;
+        let outcome = self.hand_over();
+        self.outcome.insert(outcome).clone()
+    }
+
+    #[inline]
+    fn hand_over(&mut self) -> Result<()> {
         let (comm, _visit) = (&self.comm, self.comm.runtime().visit());
         if self.operation.kind.is_message() {
             comm.check_message(&self.operation)?;
@@ -72,7 +81,26 @@ impl AnyRequest {
 
     /// Waits until it has ended.
     pub fn wait(&mut self) -> Result<()> {
-        let Self { comm, operation, tray, queued_as } = self;
+        self.unless_failed(Self::see_through)
+    }
+
+    /// Runs a `step` on a request that has started and not failed, and keeps an error that ends it.
+    #[inline]
+    fn unless_failed<R>(&mut self, step: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        self.outcome.clone().unwrap_or_else(|| {
+            let error = error!(CallOrder, "this request has not been started; call `start` first");
+            Err(error.on_rank(self.comm.rank()))
+        })?;
+        step(self).inspect_err(|error| {
+            if !self.is_active() {
+                self.outcome = Some(Err(error.clone()));
+            }
+        })
+    }
+
+    #[inline]
+    fn see_through(&mut self) -> Result<()> {
+        let Self { comm, operation, tray, queued_as, .. } = self;
         let _visit = comm.runtime().visit();
         let (Some(number), Some(tray)) = (*queued_as, tray) else {
             return comm.wait_for_message(operation);
@@ -123,10 +151,10 @@ impl AnyRequest {
 
     #[inline]
     fn look(&mut self) -> Result<bool> {
-        match self.tray.as_ref().filter(|_| self.queued_as.is_some()) {
-            Some(tray) => self.comm.test_collective(tray, &mut self.operation, &mut self.queued_as),
-            None => self.comm.test_message(&mut self.operation),
-        }
+        self.unless_failed(|Self { comm, operation, tray, queued_as, .. }| match tray {
+            Some(tray) if queued_as.is_some() => comm.test_collective(tray, operation, queued_as),
+            _ => comm.test_message(operation),
+        })
     }
 
     fn awaited(&self) -> Awaited {
@@ -235,7 +263,8 @@ impl AsMut<Self> for AnyRequest {
     }
 }
 
-/// Waits until all `requests` have ended, and returns the first error. Those of different element
+/// Waits until all `requests` have ended, and returns the first error; each one's `wait` has its own.
+/// Those of different element
 /// types go in as `&mut *request`.
 pub fn wait_all(requests: &mut [impl AsMut<AnyRequest>]) -> Result<()> {
     let mut outcome = Ok(());
@@ -268,10 +297,9 @@ fn wait_for_one(active: &mut [(usize, &mut AnyRequest)]) -> Result<Option<usize>
         paused?;
         if waiter.is_stalled()
             && active[1..].iter().all(|(_, request)| request.hopeless().is_some())
-            && let (_, first) = &mut active[0]
-            && let Some(error) = first.hopeless()
+            && let Some(error) = active[0].1.hopeless()
         {
-            return Err(first.comm.abandon_hope(&mut first.operation, error));
+            return Err(comm.runtime().fail(error));
         }
         paused =
             waiter.pause(&|| Awaited::any_of(active.iter().map(|(_, request)| request.awaited())));

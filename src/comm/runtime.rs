@@ -391,7 +391,9 @@ impl Runtime {
     fn take_in(&self, post: &mut PostOffice, thorough: bool) -> Result<bool> {
         match post.next(self.transport(), thorough)? {
             Arrival::Nothing => return Ok(false),
-            Arrival::Letter => {}
+            Arrival::Letter => {
+                post.has_piled_up().inspect(|&bytes| self.report_pile(post, bytes));
+            }
             Arrival::Notice(notice, letter) => self.heed(post, notice, &letter),
         }
         Ok(true)

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::reducer::refuse_within_op;
 use super::session::Session;
 use super::table::Table;
 use super::vote::Vote;
@@ -123,6 +124,7 @@ impl Communicator {
     /// Takes the desk for the next collective.
     #[inline]
     fn desk(&self) -> Result<MutexGuard<'_, Desk>> {
+        refuse_within_op()?;
         let seat = &self.0.seat;
         let mut desk = loop {
             self.runtime().check()?;

@@ -233,7 +233,9 @@ impl Round<'_> {
         for letter in letters {
             // After an error the lists are still taken, so that their senders can finish.
             let placed = outcome.clone().and_then(|()| place(letter.status()));
-            let placed = placed.and_then(|block| check_fit(&letter, &block).map(|()| block));
+            let misfit = |error: Error| error.within("in a sparse exchange").on_rank(comm.rank());
+            let placed =
+                placed.and_then(|block| check_fit(&letter, &block).map(|()| block).map_err(misfit));
             let block = placed.unwrap_or_else(|error| {
                 outcome = Err(error);
                 Block::empty(Element::ANY)

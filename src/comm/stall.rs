@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::letter::{Code, Notice};
-use super::post::Purpose;
+use super::post::{PostOffice, Purpose};
 use super::wait::{Describe, PATIENCE};
 use super::{Communicator, Kind, Runtime};
 use crate::Settings;
@@ -181,7 +181,10 @@ impl Watch {
             };
             if is_spokesman && !times_out {
                 let (rank, report) = (runtime.rank(), runtime.report(&awaited, &blamed, waited));
-                let advice = "It goes on waiting; NDHALO_TIMEOUT=SECONDS would end the job.";
+                let advice = match self.timeout {
+                    Some(_) => "It goes on waiting, until the timeout.",
+                    None => "It goes on waiting; NDHALO_TIMEOUT=SECONDS would end the job.",
+                };
                 print_whole(format!("ndhalo: rank {rank} {report}\n  {advice}"));
             }
         }
@@ -216,6 +219,19 @@ impl Runtime {
         }
     }
 
+    #[cold]
+    pub(super) fn report_pile(&self, post: &PostOffice, bytes: usize) {
+        if self.settings().stall_report.is_some() {
+            print_whole(format!(
+                "ndhalo: rank {} holds {} MiB of messages that it has not received: {}.\n  \
+                 With `send_synchronous`, a sender cannot run ahead.",
+                self.rank(),
+                bytes >> 20,
+                held(post)
+            ));
+        }
+    }
+
     /// The ranks that hold up a wait, as far as their answers tell.
     fn blamed(&self, awaited: &Awaited) -> Vec<usize> {
         let ledger = self.ledger.lock();
@@ -246,17 +262,18 @@ impl Runtime {
             let is_near = self.node.get().is_some_and(|node| node.holds(rank));
             let or_cut_off = if is_near { "" } else { ", or its node cannot be reached" };
             match self.ledger.lock().answers.get(&rank) {
-                Some(Answer { doing, .. }) => line(format_args!("Rank {rank} {doing}")),
+                Some(Answer { doing, place }) => match awaited.whom {
+                    Whom::Absent([context, _]) if place[1] > 0 && place[0] != context => {
+                        line(format_args!("Rank {rank} {doing}, on another communicator"))
+                    }
+                    _ => line(format_args!("Rank {rank} {doing}")),
+                },
                 None => line(format_args!(
                     "Rank {rank} does not answer: it is not waiting in ndhalo{or_cut_off}"
                 )),
             }
         }
         let post = self.post.lock();
-        let held = post.held().map(|letter| {
-            let (tag, bytes) = (tag(Some(letter.heading.label)), letter.bytes());
-            format!("from rank {} ({tag}, {bytes} bytes)", letter.source())
-        });
         let pending = post.pending().map(|(purpose, bytes)| match purpose {
             Purpose::Send(address) => {
                 format!(
@@ -270,10 +287,17 @@ impl Runtime {
                 format!("a receive from {from} ({})", tag(pattern.label))
             }
         });
-        line(format_args!("Messages that have arrived and not been received: {}", list(held)));
+        line(format_args!("Messages that have arrived and not been received: {}", held(&post)));
         line(format_args!("Sends and receives under way: {}", list(pending)));
         report
     }
+}
+
+fn held(post: &PostOffice) -> String {
+    list(post.held().map(|letter| {
+        let (tag, bytes) = (tag(Some(letter.heading.label)), letter.bytes());
+        format!("from rank {} ({tag}, {bytes} bytes)", letter.source())
+    }))
 }
 
 /// Writes lines to standard error in one piece, so that other ranks' do not come between them.

@@ -14,6 +14,11 @@ use crate::observe::{Kind, Record};
 const MAX_REGIONS: usize = (1 << REGION_BITS) - 1;
 const MAX_PLANS: usize = 1024;
 
+/// Each slice of the timeline repeats its name.
+const LONGEST_NAME: usize = 200;
+
+const NO_REGION: &str = "(no region)";
+
 pub(super) struct Recorder {
     clock: Clock,
     /// How many calls that communicate are under way, and what the outermost is for.
@@ -38,8 +43,8 @@ impl Recorder {
             depth: 0,
             call: None,
             since: 0,
-            regions: vec![("(no region)".into(), 0)],
-            region_numbers: FxHashMap::default(),
+            regions: vec![(NO_REGION.into(), 0)],
+            region_numbers: FxHashMap::from_iter([(NO_REGION.into(), 0)]),
             open_regions: Vec::new(),
             kinds: vec![KindTotals::default(); usize::from(Kind::MAX_VALUE) + 1],
             plans: FxHashMap::default(),
@@ -112,6 +117,7 @@ impl Recorder {
     }
 
     fn region(&mut self, name: &str) -> u32 {
+        let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
         if let Some(&number) = self.region_numbers.get(name) {
             return number;
         }

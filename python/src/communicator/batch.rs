@@ -71,7 +71,7 @@ with_operations! {
 
         /// Carries out what is queued, and returns each result in order. Small all-reduces travel as
         /// one, and all messages are under way at once. Collective if any operation is. If it fails,
-        /// the error's `received` has the results of the receives that succeeded, by their place.
+        /// the error's `results` has those of the operations that succeeded, by their place.
         pub(super) fn execute(&self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
             let queue = std::mem::take(&mut *self.queue.lock());
             let (calls, ready): (Vec<_>, Vec<_>) = queue.into_iter().unzip();
@@ -86,14 +86,14 @@ with_operations! {
             let Err(error) = outcome else {
                 return each.map(|((call, reading), operation)| call.result(py, operation, reading)).collect();
             };
-            let received = PyDict::new(py);
+            let results = PyDict::new(py);
             for (place, ((call, reading), operation)) in each.enumerate() {
-                if operation.status().is_some() {
-                    received.set_item(place, call.result(py, operation, reading)?)?;
+                if operation.has_succeeded() {
+                    results.set_item(place, call.result(py, operation, reading)?)?;
                 }
             }
             let error = readings.iter().fold(error, |error, reading| reading.cause(error));
-            error.value(py).setattr("received", received)?;
+            error.value(py).setattr("results", results)?;
             Err(error)
         }
     }

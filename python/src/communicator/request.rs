@@ -96,7 +96,11 @@ impl Request {
 
     /// Starts it, with the values that its arrays have now.
     fn start(&self, py: Python<'_>) -> PyResult<()> {
-        self.inner.lock().and_then(|mut inner| inner.operation().map(drop)).map_err(raised)?;
+        // If this start fails, the last one's result must not pass for its own.
+        self.inner.call(py, |inner| {
+            inner.operation()?;
+            self.comm.prepare().barrier().map(|unstarted| *inner = unstarted)
+        })?;
         let (operation, reading, _) =
             self.call.build(py, &self.comm, false).map_err(|mistake| {
                 self.call.refuse(py, mistake, |refusal| self.comm.begin().any(refusal).map(drop))

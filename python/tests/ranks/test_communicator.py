@@ -308,7 +308,23 @@ def test_a_message_that_does_not_fit_stays(comm):
     comm.probe(before)
     with pytest.raises(ndhalo.Error) as caught:
         comm.batch().receive(before).gather(1, comm.rank).execute()
-    assert_same(caught.value.received[0], np.arange(5000))
+    assert_same(caught.value.results[0], np.arange(5000))
+
+
+@on_ranks()
+def test_a_failure_never_passes_for_a_result(comm):
+    request = comm.prepare().all_reduce(np.ones(1 + comm.rank))
+    with refused("not been started", kind=ndhalo.Error):
+        request.wait()
+    request.start()
+    for call in [request.wait, request.test, request.wait]:
+        with refused("length", kind=ndhalo.Error):
+            call()
+
+    comm.send([1, 2], comm.rank)
+    with pytest.raises(ndhalo.Error, match="room for 1") as caught:
+        comm.batch().receive_into(np.zeros(1, int), comm.rank).sum(1).execute()
+    assert caught.value.results == {1: comm.size}
 
 
 def test_an_exception_in_an_op_ends_the_job():

@@ -132,6 +132,7 @@ impl PostOffice {
                 None => return Ok(()),
             }
         }
+        self.pile.note(&letter);
         self.held.push_back(letter.to_owned()?);
         Ok(())
     }

@@ -6,6 +6,7 @@
 mod bodies;
 mod matching;
 mod pieces;
+mod pile;
 mod sending;
 
 use std::collections::VecDeque;
@@ -16,6 +17,7 @@ use slab::Slab;
 use self::bodies::Bodies;
 pub(super) use self::matching::check_fit;
 use self::pieces::Inflow;
+use self::pile::Pile;
 use super::Block;
 use super::courier::Courier;
 use super::letter::{LETTER_TAG, Label, Letter, Notice, Pattern, Status};
@@ -99,6 +101,7 @@ pub(super) struct PostOffice {
     arrivals: u64,
     /// Letters that no receive has matched, in order of arrival.
     held: VecDeque<Letter<'static>>,
+    pile: Pile,
     bodies: Bodies,
     /// By their source.
     inflows: FxHashMap<usize, Inflow>,
@@ -121,6 +124,7 @@ impl PostOffice {
             courier: Courier::default(),
             arrivals: 0,
             held: VecDeque::new(),
+            pile: Pile::default(),
             bodies: Bodies::default(),
             inflows: FxHashMap::default(),
             errands: Slab::new(),
@@ -158,11 +162,7 @@ impl PostOffice {
     #[inline]
     pub(super) fn next(&mut self, transport: &dyn Transport, thorough: bool) -> Result<Arrival> {
         self.settle(transport)?;
-        if self.courier.has_backlog() {
-            for ticket in self.courier.flush() {
-                self.errand(ticket).into_iter().for_each(|errand| errand.is_with_courier = false);
-            }
-        }
+        self.flush();
         // SAFETY: whatever is kept of the letter is copied before this returns.
         let Some(letter) = (unsafe { self.courier.next(transport, thorough, self.arrivals + 1) })?
         else {

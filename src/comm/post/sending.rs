@@ -28,6 +28,8 @@ impl PostOffice {
             Completion::Arrived => RECEIPT_ON_ARRIVAL,
             Completion::Matched => RECEIPT_ON_MATCH,
         };
+        // A rank that only sends never looks for letters.
+        self.flush();
         let is_buffered = completion == Completion::Buffered;
         let sequel = self.sequel(address, &block, is_buffered);
         let ticket = self.enter(Purpose::Send(address), block, 0);
@@ -88,9 +90,10 @@ impl PostOffice {
         if bytes <= INLINE || to == self.rank {
             return 0;
         }
-        // Pieces need the sender to stay, which one that owns its block may not. And they cost a
-        // copy if they come before their receive, as those of a collective would.
-        let suit = label.tag().is_some() && (is_buffered || !block.is_owned());
+        // Pieces need the sender to stay, which one that owns its block may not, and to have nothing
+        // else to copy. They cost a copy if they come before their receive, as a collective's would.
+        let is_free = !block.is_owned() && self.errands.is_empty();
+        let suit = label.tag().is_some() && (is_buffered || is_free);
         if suit && self.courier.takes_pieces(to, bytes) { HAS_PIECES } else { HAS_BODY }
     }
 
@@ -110,6 +113,21 @@ impl PostOffice {
             self.loose.push_back(letter);
         }
         self.free_oldest(transport)
+    }
+
+    /// Sends what has waited for room in a pigeonhole.
+    #[inline]
+    pub(super) fn flush(&mut self) {
+        if self.courier.has_backlog() {
+            for ticket in self.courier.flush() {
+                self.errand(ticket).into_iter().for_each(|errand| errand.is_with_courier = false);
+            }
+        }
+    }
+
+    /// Lets a send end without its receipt. A receive that has matched is not affected.
+    pub fn forgo_receipt(&mut self, ticket: Ticket) {
+        self.errand(ticket).into_iter().for_each(|errand| errand.awaits = false);
     }
 
     /// Frees the first loose parcels, if they have gone. A rank that never waits never tidies.

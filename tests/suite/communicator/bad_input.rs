@@ -15,7 +15,9 @@ fn is_refused_on_every_rank_concerned() {
         parts_that_do_not_fit,
         a_peer_out_of_range,
         a_buffer_too_small_or_of_another_type,
-        waiting_for_oneself,
+        a_failed_request_stays_failed,
+        an_op_that_communicates,
+        a_batch_delivers_what_has_succeeded,
         batches_that_differ,
         mistaken_senders,
         a_place_too_small,
@@ -122,6 +124,7 @@ fn a_peer_out_of_range(comm: &Communicator) -> Result<()> {
     assert_error(comm.probe(3, 0), InvalidArgument, &from);
     assert_error(comm.send_receive(&[0u8], 0, 3, 0), InvalidArgument, &from);
     assert_error(comm.send(&[()], 0, 0), InvalidArgument, &["no size"]);
+    assert_error(comm.all_gather_varying(&[(); 3]), InvalidArgument, &["no size"]);
     let outcome = comm.sparse_exchange([(spoil(comm, 0, 3), [0u8])]);
     assert_error(outcome, InvalidArgument, &["rank 1:", "a destination is rank 3"]);
     let outcome = comm.batch().send(&[0u8], spoil(comm, 0, 3), 7).sum(&mut 0).execute();
@@ -162,10 +165,44 @@ fn a_buffer_too_small_or_of_another_type(comm: &Communicator) -> Result<()> {
     Ok(())
 }
 
-fn waiting_for_oneself(comm: &Communicator) -> Result<()> {
-    let rank = comm.rank();
-    assert_error(comm.receive::<u8>(rank, 0), CallOrder, &["`from` is this rank", "send first"]);
-    assert_error(comm.probe(rank, 0), CallOrder, &["`from` is this rank"]);
+fn a_failed_request_stays_failed(comm: &Communicator) -> Result<()> {
+    let mut sum = comm.prepare().all_reduce(vec![1; spoil(comm, 1, 2)], ops::Plus)?;
+    assert_error(sum.wait(), CallOrder, &["not been started"]);
+    sum.start()?;
+    comm.send(&[0u8], comm.rank(), 0)?;
+    let mut requests = [sum, comm.begin().receive_into(vec![9], comm.rank(), 0)?];
+    assert_error(ndhalo::wait_all(&mut requests), Mismatch, &["length"]);
+    for (mut request, phrase) in requests.into_iter().zip(["length", "sent u8"]) {
+        assert_error(request.test(), Mismatch, &[phrase]);
+        assert_error(request.finish(), Mismatch, &[phrase]);
+    }
+    comm.receive::<u8>(comm.rank(), 0).map(drop)
+}
+
+fn an_op_that_communicates(comm: &Communicator) -> Result<()> {
+    let within = comm.clone();
+    let op = move |a: usize, b: usize| {
+        assert_error(within.barrier(), CallOrder, &["op of a reduction cannot communicate"]);
+        assert_error(within.send(&[a], 0, 0), CallOrder, &["cannot communicate"]);
+        a + b
+    };
+    assert_eq!(comm.begin().all_reduce(vec![1], op)?.finish()?, [3]);
+    Ok(())
+}
+
+fn a_batch_delivers_what_has_succeeded(comm: &Communicator) -> Result<()> {
+    let (rank, mut all) = (comm.rank(), Vec::new());
+    comm.send(&[0u8; 2], rank, 0)?;
+    let outcome =
+        comm.batch().receive_into(&mut [0u8], rank, 0).all_gather(&[rank], &mut all).execute();
+    assert_error(outcome, InvalidArgument, &["room for 1"]);
+    assert_eq!((all, comm.receive::<u8>(rank, 0)?), (vec![0, 1, 2], vec![0; 2]));
+
+    // A synchronous send that nobody receives does not hold up a refused batch.
+    let send = Operation::send_synchronous(vec![7u8], rank, 1);
+    let mut batch = [send, Operation::broadcast(vec![0u8], rank)];
+    assert_error(comm.perform_all(&mut batch), Mismatch, &["batch"]);
+    assert_eq!(comm.receive::<u8>(rank, 1)?, [7]);
     Ok(())
 }
 
@@ -230,7 +267,11 @@ fn a_place_too_small(comm: &Communicator) -> Result<()> {
         let outcome =
             comm.sparse_exchange_with(sent, Senders::Unknown, |_, _| place.take().unwrap());
         match comm.rank() {
-            1 => assert_error(outcome, InvalidArgument, &["from rank 0", "pass a longer one"]),
+            1 => assert_error(
+                outcome,
+                InvalidArgument,
+                &["rank 1: in a sparse exchange", "from rank 0"],
+            ),
             _ => assert!(outcome.is_ok() && memory == values_of(0, len)),
         }
     }

@@ -13,6 +13,7 @@ fn arrive_whole_and_in_order() {
         a_flood_keeps_its_order,
         a_synchronous_send_waits_for_its_receive,
         a_buffered_send_waits_for_nobody,
+        later_sends_move_what_waits,
         send_receive_shifts_round_a_ring,
         any_source_and_any_tag,
         a_probe_leaves_the_message,
@@ -94,9 +95,7 @@ fn a_synchronous_send_waits_for_its_receive(comm: &Communicator) -> Result<()> {
 
 /// The receiver stays out of the library until a file tells it that the sends have returned.
 fn a_buffered_send_waits_for_nobody(comm: &Communicator) -> Result<()> {
-    let (folder, last) = (tempfile::tempdir()?, comm.size() - 1);
-    let mut signal = folder.path().join("sent").to_str().unwrap().to_owned();
-    comm.broadcast_string(&mut signal, last)?;
+    let ((_folder, signal), last) = (signal_file(comm)?, comm.size() - 1);
     let lens = LENS.repeat(3);
     if comm.rank() == 0 {
         lens.iter().try_for_each(|&len| comm.send_buffered(&values_of(0, len), last, 0))?;
@@ -111,6 +110,32 @@ fn a_buffered_send_waits_for_nobody(comm: &Communicator) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Rank 0 does nothing but send, until a file tells it that the first message has come.
+fn later_sends_move_what_waits(comm: &Communicator) -> Result<()> {
+    let last = comm.size() - 1;
+    let (_folder, signal) = signal_file(comm)?;
+    if comm.rank() == 0 && last > 0 {
+        comm.send_buffered(&values_of(0, 20_000), last, 0)?;
+        while !std::fs::exists(&signal)? {
+            comm.send_buffered(&[1u8], last, 1)?;
+            sleep(1);
+        }
+        comm.send(&[0u8], last, 1)?;
+    } else if comm.rank() == last && last > 0 {
+        assert!(comm.receive::<u64>(0, 0)? == values_of(0, 20_000));
+        std::fs::write(&signal, "")?;
+        while comm.receive::<u8>(0, 1)? == [1] {}
+    }
+    Ok(())
+}
+
+/// A path that is the same on all ranks, in a folder of the last one's.
+fn signal_file(comm: &Communicator) -> Result<(tempfile::TempDir, String)> {
+    let folder = tempfile::tempdir()?;
+    let mut path = folder.path().join("signal").to_str().unwrap().to_owned();
+    comm.broadcast_string(&mut path, comm.size() - 1).map(|()| (folder, path))
 }
 
 fn send_receive_shifts_round_a_ring(comm: &Communicator) -> Result<()> {
@@ -193,4 +218,18 @@ fn a_long_message_may_be_received_when_half_has_come(comm: &Communicator) -> Res
         assert!(buffer == values_of(before, len));
     }
     Ok(())
+}
+
+#[test]
+fn a_rank_may_wait_long_for_another_of_its_threads() {
+    let main = |comm: &Communicator| {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                sleep(100);
+                comm.send(&[7u8], 0, 0).unwrap();
+            });
+            comm.receive::<u8>(0, 0)
+        })
+    };
+    assert_eq!(ndhalo::run(1, main).unwrap(), [[7]]);
 }

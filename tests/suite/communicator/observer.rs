@@ -40,6 +40,7 @@ fn program(world: &Communicator) -> Result<()> {
     let (peer, mut ring) = (1 - comm.rank(), Ring::new(&comm, 3)?);
     let _region = comm.region("watched");
     comm.send(&[0u16; 5], peer, 0)?;
+    comm.probe(None, 0)?;
     comm.receive::<u16>(None, 0)?;
     assert!(comm.begin().receive::<u8>(peer, 1)?.cancel());
     comm.begin().gather(vec![0u32], 0)?.finish()?;
@@ -53,6 +54,8 @@ fn program(world: &Communicator) -> Result<()> {
 const EXPECTED: &[Seen] = &[
     ("start", Kind::Send, Some(0), 10),
     ("end", Kind::Send, Some(0), 10),
+    ("start", Kind::Probe, None, 0),
+    ("end", Kind::Probe, Some(0), 10),
     ("start", Kind::Receive, None, 0),
     ("end", Kind::Receive, Some(0), 10),
     ("start", Kind::Receive, Some(0), 0),

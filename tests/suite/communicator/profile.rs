@@ -49,7 +49,8 @@ const CHAIN: Program = Program {
             work(comm, ["first", "second", "third"][from], unit * u64::from(rank == from));
             match stage {
                 0 | 1 if rank == from => comm.send(&vec![0u8; 1 + stage * 100_000], to, 0)?,
-                0 | 1 if rank == to => drop(comm.receive::<u8>(from, 0)?),
+                0 if rank == to => drop(comm.probe(from, 0)?),
+                1 if rank == to => drop(comm.receive::<u8>(from, 0)?),
                 2 if rank == from => drop(comm.receive::<u8>(to, 0)?),
                 2 if rank == to => comm.send_synchronous(&[0u8], from, 0)?,
                 3 => ring.check_round(0)?,
@@ -149,9 +150,9 @@ fn factors_are_within_five_percent_of_the_theorys() {
 const CALLS: usize = 2_000;
 
 fn many_calls(comm: &Communicator) -> Result<()> {
-    let mut ring = Ring::new(comm, 4)?;
+    let (mut ring, long_name) = (Ring::new(comm, 4)?, "€".repeat(10_000));
     for round in 0..CALLS {
-        let _region = comm.region(ODD_NAME);
+        let _region = comm.region(if round == 0 { &long_name } else { ODD_NAME });
         sleep(if round == CALLS - 9 && comm.rank() == 1 { UNIT } else { 0 });
         ring.check_round(round)?;
     }
@@ -177,6 +178,7 @@ fn the_files_show_plans_and_stay_small() {
         let slices: Vec<_> = events.iter().filter(|event| event["ph"] == "X").collect();
         let left_out = timeline["otherData"]["slices_left_out"].as_u64().unwrap() as usize;
         assert!(slices.len() == 2_000 && slices.len() + left_out >= 4 * CALLS);
+        assert!(slices.iter().any(|slice| slice["name"] == "€".repeat(66)));
         // The late, long wait is kept, and so is its cause.
         for (thread, name) in [(1, "halo exchange"), (2, ODD_NAME)] {
             let is_long = |slice: &Value| slice["dur"].as_f64().unwrap() > 0.8e3 * UNIT as f64;

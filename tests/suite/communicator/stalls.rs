@@ -5,7 +5,7 @@ use std::time::Duration;
 use ndhalo::{Communicator, ErrorKind, Result, ops};
 
 use super::{on_threads_and_mpi, sleep};
-use crate::common::launch::Ending;
+use crate::common::launch::{Ending, Launch};
 use crate::common::ring::Ring;
 use crate::common::variant::SHARED;
 use crate::common::{assert_error, count, for_each_job};
@@ -72,7 +72,13 @@ const SKIPPED_COLLECTIVE: Deadlock = Deadlock {
 const IN_ALL_REDUCE: &[&str] =
     &["in `all_reduce`", "for rank 1.", "Rank 1 waits in `send_synchronous` (tag 4) for rank 2."];
 
-const DEADLOCKS: [Deadlock; 3] = [SKIPPED_EXCHANGE, FACING_RECEIVES, SKIPPED_COLLECTIVE];
+const CROSSED_COMMUNICATORS: Deadlock = Deadlock {
+    main: |comm| [comm.split(0, 0)?, comm.split(0, 0)?][comm.rank() % 2].barrier(),
+    reports: [&["in `barrier`", "on another communicator"]; 3],
+};
+
+const DEADLOCKS: [Deadlock; 4] =
+    [SKIPPED_EXCHANGE, FACING_RECEIVES, SKIPPED_COLLECTIVE, CROSSED_COMMUNICATORS];
 
 #[test]
 fn a_timeout_turns_each_deadlock_into_its_report() {
@@ -131,4 +137,22 @@ fn a_slow_job_is_reported_and_goes_on() {
             },
         );
     }
+}
+
+#[test]
+fn a_sender_that_runs_far_ahead_is_reported_once() {
+    let main = |comm: &Communicator| {
+        let message = vec![0u8; 1 << 20];
+        (0..300 * comm.rank()).try_for_each(|_| comm.send(&message, 0, 6))?;
+        comm.barrier()
+    };
+    Launch::alone().run(
+        || drop(ndhalo::run(2, main).unwrap()),
+        |Ending { status, output }| {
+            let report =
+                "rank 0 holds 256 MiB of messages that it has not received: from rank 1 (tag 6";
+            assert!(status.success() && output.contains(report), "{output}");
+            assert_eq!(output.matches("holds").count(), 1);
+        },
+    );
 }
