@@ -17,7 +17,7 @@ ROUNDS = 9
 WARM_UP_STEPS = 20
 
 
-@numba.njit()
+@numba.njit(nogil=True)
 def read_and_rewrite(
     cells: Array, received: Array, expected: float, sent: Array, new: float
 ) -> int:

@@ -1,9 +1,17 @@
 """The tests in `ranks/` run on threads, and `test_mpi.py` runs them again under each MPI."""
 
+import importlib
+import pkgutil
+
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+import ndhalo
 from support import FULL, WORLD
+
+# Hypothesis draws constants from the modules that are loaded, and some would load only on rank 0.
+for module in pkgutil.iter_modules(ndhalo.__path__):
+    importlib.import_module(f"ndhalo.{module.name}")
 
 # Under MPI every process must draw the same examples, so none may shrink a failing one.
 settings.register_profile(

@@ -206,6 +206,6 @@ def test_spares_need_an_mpi_with_ulfm(mpi):
         try:
             ndhalo.Recovery(spares=1).run(print)
         except ndhalo.Error as error:
-            print(error.kind, error)
+            print(f"{error.kind} {error}")
     """)
     assert output_of(process).count("launch the job cannot have spares") == 2

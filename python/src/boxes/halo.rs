@@ -174,7 +174,25 @@ impl BoxHalo {
         Ok(Held::Lent(lent, walls))
     }
 
+    /// A whole call with one argument. The usual one, a plain array of numbers, needs no lists.
     #[inline]
+    fn call_on_one(&self, argument: &Bound<'_, PyAny>, call: Call<'_>) -> PyResult<()> {
+        let py = argument.py();
+        if let [layout] = &self.layouts[..]
+            && argument.is_exact_instance_of::<numpy::PyUntypedArray>()
+            && let Ok(lent) = &Lent::writable(argument, "the array", Layout::Strided)
+            && lent.values.dtype.record_len().is_none()
+            && lent.values.shape().iter().eq(&layout.local_shape)
+        {
+            call.check(lent.values.dtype.element)?;
+            // SAFETY: it is lent for writing throughout.
+            let mut fields = [unsafe { Field::lent(&lent.values, None) }];
+            self.plans.call(py, |plans| fields::run(&mut plans.for_numbers, &mut fields, call))?;
+            return lent.write_back();
+        }
+        self.call(py, &flattened([argument.clone()])?, None, call)
+    }
+
     fn call<'py>(
         &self,
         py: Python<'py>,
@@ -318,16 +336,32 @@ impl BoxHalo {
     ///
     /// `walls` holds the boundaries' constants and offsets, as `DistributedArray.set_walls` takes
     /// them: one dictionary for all arrays, or a list with one or `None` for each.
-    #[pyo3(signature = (*arrays, walls=None))]
-    fn exchange<'py>(&self, arrays: &Bound<'py, PyTuple>, walls: Given<'_, 'py>) -> PyResult<()> {
-        self.call(arrays.py(), &flattened(arrays)?, walls, Call::exchange(Phase::Whole))
+    #[pyo3(
+        signature = (first=None, /, *others, walls=None),
+        text_signature = "($self, *arrays, walls=None)"
+    )]
+    fn exchange<'py>(
+        &self,
+        first: Given<'_, 'py>,
+        others: &Bound<'py, PyTuple>,
+        walls: Given<'_, 'py>,
+    ) -> PyResult<()> {
+        let (py, call, is_alone) = (others.py(), Call::exchange(Phase::Whole), others.is_empty());
+        match first {
+            Some(array) if is_alone && walls.is_none() => self.call_on_one(array, call),
+            None if is_alone => self.call(py, &[], walls, call),
+            _ => {
+                let first = first.map_or_else(|| py.None().into_bound(py), Bound::clone);
+                self.call(py, &flattened([first].into_iter().chain(others))?, walls, call)
+            }
+        }
     }
 
     /// Combines each ghost into the cell that it shows: `cell = op(cell, ghost)`, with the ghost
     /// negated behind a sign-flipped mirror. `arrays` is one array, or a list of them.
     #[pyo3(signature = (arrays, op=None), text_signature = "($self, arrays, op='plus')")]
-    fn reduce<'py>(&self, arrays: Bound<'py, PyAny>, op: Given<'_, 'py>) -> PyResult<()> {
-        self.call(arrays.py(), &flattened([arrays])?, None, Call::reduce(Phase::Whole, op)?)
+    fn reduce(&self, arrays: &Bound<'_, PyAny>, op: Given<'_, '_>) -> PyResult<()> {
+        self.call_on_one(arrays, Call::reduce(Phase::Whole, op)?)
     }
 
     /// Begins an exchange with the owned cells as they are now. It waits only in the
