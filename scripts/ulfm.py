@@ -61,14 +61,16 @@ def built(*options: str) -> dict[str, str]:
 
 
 class Job:
-    """A launch on this machine, over shared memory, that ends within the time limit."""
+    """A launch on this machine, over shared memory, that ends within the time limit.
+
+    With no `processes`, the program starts without a launcher.
+    """
 
     def __init__(
         self,
         processes: int,
         command: list[str],
         variables: dict[str, str] | None = None,
-        options: tuple[str, ...] = (),
     ) -> None:
         self.ids = tempfile.TemporaryDirectory()
         self.lines: list[str] = []
@@ -78,7 +80,7 @@ class Job:
         )
         library = {"LD_LIBRARY_PATH": str(prefix() / "lib")}
         # Each process notes its id, so that no other can be killed.
-        note = 'echo $$ >"$0/$OMPI_COMM_WORLD_RANK"; exec "$@"'
+        note = 'echo $$ >"$0/${OMPI_COMM_WORLD_RANK:-0}"; exec "$@"'
         limit = ["timeout", "--kill-after=5", str(TIME_LIMIT)]
         launch = [
             str(prefix() / "bin" / "mpirun"),
@@ -87,8 +89,9 @@ class Job:
             "-n",
             str(processes),
         ]
+        launch = launch if processes else []
         self.process = subprocess.Popen(
-            [*limit, *launch, *options, "sh", "-c", note, self.ids.name, *command],
+            [*limit, *launch, "sh", "-c", note, self.ids.name, *command],
             cwd=ROOT,
             env=os.environ | pinned | library | (variables or {}),
             stdin=subprocess.DEVNULL,
@@ -101,6 +104,8 @@ class Job:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.process.poll() is None:
+            self.signal_all(signal.SIGCONT)
         self.process.terminate()
         self.process.wait()
         self.ids.cleanup()
@@ -112,12 +117,14 @@ class Job:
                 return line.rstrip()
         fail(f"a job has ended before it said {phrase!r}:\n{''.join(self.lines)}")
 
-    def kill(self, process: int) -> None:
+    def kill(self, process: int, how: int = signal.SIGKILL) -> None:
         """Does nothing if the process has ended."""
         with contextlib.suppress(ProcessLookupError):
-            os.kill(
-                int((Path(self.ids.name) / str(process)).read_text()), signal.SIGKILL
-            )
+            os.kill(int((Path(self.ids.name) / str(process)).read_text()), how)
+
+    def signal_all(self, how: int) -> None:
+        for noted in Path(self.ids.name).iterdir():
+            self.kill(int(noted.name), how)
 
     def finish(self, succeeds: bool = True) -> str:
         """Waits for the end, and gives all output."""

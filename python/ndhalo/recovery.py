@@ -23,7 +23,7 @@ class Event(NamedTuple):
     """Something that has happened to a job. One process of the job reports it.
 
     `kind` is "committed", "written", "replacing", "caught_up", "rolling_back", "spare_lost",
-    "refused" or "restarted". `step` is that of the checkpoint, if it concerns one.
+    "result_lost", "refused" or "restarted". `step` is that of any checkpoint that it concerns.
     """
 
     kind: str
@@ -173,6 +173,8 @@ class Recovery:
         members = [member(seat) for seat in seats]
         conclude(members)
         ranked = {one.rank: one.result for one in members if one.rank is not None}
+        if comm is None and not ranked:
+            raise Error("all threads have been killed, the spares too", "rank_lost")
         return [ranked[rank] for rank in sorted(ranked)]
 
     def loop(self, comm: Communicator) -> Loop:

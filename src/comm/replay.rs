@@ -95,15 +95,15 @@ impl Runtime {
         self.replay.era.store(era, Ordering::Relaxed);
         self.ids_proposed.store(counters.ids, Ordering::Relaxed);
         self.ledger.lock().next_tag = counters.tags;
+        self.post.lock().balance = 0;
         self.seats.lock().iter().chain([&self.world]).for_each(|seat| seat.restart_rounds());
     }
 
-    /// The letters that no receive has taken, and the messages that have not ended.
-    pub(crate) fn unfinished(&self) -> usize {
+    /// Over all ranks it adds up to zero unless a letter is unreceived, or a request under way.
+    pub(crate) fn unfinished(&self) -> i64 {
+        let requests = self.seats.lock().iter().filter(|seat| seat.is_busy()).count();
         let post = self.post.lock();
-        let messages = post.held().count() + post.pending().count();
-        drop(post);
-        messages + self.seats.lock().iter().filter(|seat| seat.is_busy()).count()
+        post.balance + (requests + post.held().count() + post.pending().count()) as i64
     }
 
     /// Whether a plan lives that was built after the counters had these values, other than a cache's.

@@ -20,10 +20,10 @@ const MANIFEST: &str = "manifest";
 const MANIFEST_MARK: &[u8; 8] = b"NDHALOCM";
 const PART_MARK: &[u8; 8] = b"NDHALOCP";
 
-/// Of the checkpoints that one run of `main` writes, so many stay.
+/// Of the checkpoints that a job writes, so many stay.
 const KEPT: u64 = 2;
 
-/// Those of the checkpoints that this run writes.
+/// Those of the job's own checkpoints: the first that it has not removed, and the next.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Numbers {
     pub first: u64,
@@ -155,8 +155,11 @@ impl Folder {
             return Err(error.within("the last checkpoint on disk stays, but the next has failed"));
         }
         self.numbers.next += 1;
-        if is_first && number >= self.numbers.first + KEPT {
-            remove(&self.checkpoint(number - KEPT));
+        while self.numbers.first + KEPT <= number {
+            if is_first {
+                remove(&self.checkpoint(self.numbers.first));
+            }
+            self.numbers.first += 1;
         }
         Ok(path)
     }

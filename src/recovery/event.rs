@@ -48,6 +48,11 @@ pub enum Event {
         /// The spares that remain.
         left: usize,
     },
+    /// A rank has died after all had finished `main`, so that no process returns its result.
+    ResultLost {
+        /// The rank.
+        rank: usize,
+    },
     /// A checkpoint on disk cannot be used. It stays where it is.
     Refused(Error),
     /// The loop goes on from a checkpoint on disk.
@@ -69,6 +74,7 @@ impl Event {
             Self::CaughtUp { .. } => "caught_up",
             Self::RollingBack { .. } => "rolling_back",
             Self::SpareLost { .. } => "spare_lost",
+            Self::ResultLost { .. } => "result_lost",
             Self::Refused(_) => "refused",
             Self::Restarted { .. } => "restarted",
         }
@@ -82,7 +88,10 @@ impl Event {
             | Self::Replacing { step, .. }
             | Self::Restarted { step, .. } => Some(step),
             Self::RollingBack { step, .. } => step,
-            Self::CaughtUp { .. } | Self::SpareLost { .. } | Self::Refused(_) => None,
+            Self::CaughtUp { .. }
+            | Self::SpareLost { .. }
+            | Self::ResultLost { .. }
+            | Self::Refused(_) => None,
         }
     }
 
@@ -110,6 +119,9 @@ impl fmt::Display for Event {
                 write!(f, "having lost ranks {lost:?}, with no checkpoint in memory, all restart")
             }
             Self::SpareLost { left } => write!(f, "a spare is lost, which leaves {left}"),
+            Self::ResultLost { rank } => {
+                write!(f, "rank {rank} has died after the job's end, and its result with it")
+            }
             Self::Refused(error) => error.fmt(f),
             Self::Restarted { step, path } => {
                 write!(f, "restarting at step {step} from {}", path.display())

@@ -75,6 +75,7 @@ pub(super) fn serve(
         }
         std::thread::sleep(SHORT_NAP);
     }
+    relay.tell_of_late_losses();
     outcome.map(|()| relay.rank())
 }
 

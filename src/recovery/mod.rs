@@ -145,6 +145,11 @@ impl Recovery {
             Ok(rank.zip(result))
         })?;
         let results: Vec<_> = endings.into_iter().flatten_ok().collect::<Result<_>>()?;
+        ensure!(
+            results.len() == ranks || crate::launched_by_mpi(),
+            RankLost,
+            "all threads have been killed, the spares too"
+        );
         Ok(results.into_iter().sorted_by_key(|(rank, _)| *rank).map(|(_, own)| own).collect())
     }
 
@@ -198,6 +203,11 @@ impl Recovery {
             self.disk_every.is_none() || self.folder.is_some(),
             InvalidArgument,
             "`disk_every` is set, but `folder` is not; name a folder for the checkpoints"
+        );
+        ensure!(
+            self.killer.is_none() || self.spares > 0,
+            InvalidArgument,
+            "`kill_when` is set, but `spares` is 0; give the job one"
         );
         Ok(())
     }

@@ -28,8 +28,9 @@ pub struct Loop {
     tenure: Option<Tenure>,
     folder: Option<Folder>,
     phase: Phase,
-    /// The steps done.
+    /// The steps done, and all that there are.
     step: usize,
+    steps: usize,
     schedule: Schedule,
     /// The plans of the state's fields when the loop began, and the runtime's counters then.
     plans: Vec<u64>,
@@ -78,6 +79,7 @@ impl Loop {
             folder: options.folder.clone().map(Folder::new),
             phase: Phase::Before,
             step: 0,
+            steps: 0,
             schedule: Schedule::default(),
             plans: Vec::new(),
             set_up: Counters::default(),
@@ -129,9 +131,22 @@ impl Loop {
         state: &mut dyn FnMut() -> State<'a>,
     ) -> Result<Option<usize>> {
         match self.phase {
-            Phase::After => return Ok(None),
-            Phase::Before => self.begin(steps, &mut state())?,
+            Phase::After => {
+                let remedy = "`main` has only one, so tell its phases apart by the step's number";
+                return Err(error!(CallOrder, "the loop has ended; {remedy}"));
+            }
+            Phase::Before => {
+                self.steps = steps;
+                self.begin(steps, &mut state())?;
+            }
             Phase::Within => {
+                ensure!(
+                    steps == self.steps,
+                    InvalidArgument,
+                    "`steps` is {steps}, but the loop began with {}; pass the same, and `break` to \
+                     end it early",
+                    self.steps
+                );
                 self.step += 1;
                 self.set_stage(Stage::Step)?;
                 if Some(self.step) != self.last_step || self.step >= steps {
@@ -162,13 +177,10 @@ impl Loop {
         let arguments = (self.options.digest(), steps, state.digest());
         comm.agree_on("their recovery's options, `steps` or the state", &arguments, checked)?;
         let Some(tenure) = self.tenure.clone() else {
+            self.folder.as_ref().map(|_| self.check_cut("the set-up")).transpose()?;
             return self.load_from_disk(steps, state);
         };
-        self.check_cut(&tenure, "the set-up")?;
-        let is_unrepeatable = tenure.core()?.life().is_unrepeatable;
-        if comm.all_reduce(usize::from(is_unrepeatable), ops::Max)? != 0 {
-            tenure.core()?.life().spoil();
-        }
+        self.check_cut("the set-up")?;
         (self.plans, self.set_up) = (state.plans(), comm.runtime().counters());
         self.set_stage(Stage::Checkpoint)?;
         let start = tenure.core()?.life().start;
@@ -189,7 +201,10 @@ impl Loop {
         }
         self.enter(&tenure, LOADING, self.set_up)?;
         state.load(&comm, &[part], comm.size())?;
-        self.folder.as_mut().map(|folder| folder.survey(&comm)).transpose()?;
+        if let Some(folder) = &mut self.folder {
+            folder.survey(&comm)?;
+            folder.numbers.first = bookmark.numbers.first;
+        }
         self.checkpoint(&tenure, state)
     }
 
@@ -205,7 +220,11 @@ impl Loop {
     fn tend<'a>(&mut self, state: &mut dyn FnMut() -> State<'a>) -> Result<()> {
         let is_disk_due = self.schedule.is_disk_due(self.step, &self.options);
         let Some(tenure) = self.tenure.clone() else {
-            return if is_disk_due { self.write(&state()) } else { Ok(()) };
+            if is_disk_due {
+                self.check_cut("a step")?;
+                self.write(&state())?;
+            }
+            return Ok(());
         };
         let mut core = tenure.core()?;
         let (logged, is_unrepeatable) = (core.life().logged, core.life().is_unrepeatable.into());
@@ -225,7 +244,7 @@ impl Loop {
             return Ok(());
         }
         self.set_stage(Stage::Checkpoint)?;
-        self.check_cut(&tenure, "a step")?;
+        self.check_cut("a step")?;
         if is_disk_due {
             self.write(&state)?;
         }
@@ -248,10 +267,12 @@ impl Loop {
         }
     }
 
-    /// Checks that no message would cross into the next era. Collective.
-    fn check_cut(&self, tenure: &Tenure, what: &str) -> Result<()> {
-        let unfinished = self.comm.runtime().unfinished();
-        let balance = tenure.core()?.life().balance + unfinished as i64;
+    /// Checks that no message would cross a checkpoint. Collective.
+    fn check_cut(&self, what: &str) -> Result<()> {
+        let mut balance = self.comm.runtime().unfinished();
+        if let Some(tenure) = &self.tenure {
+            balance += tenure.core()?.life().balance;
+        }
         ensure!(
             self.comm.all_reduce(balance, ops::Plus)? == 0,
             CallOrder,
@@ -292,7 +313,10 @@ impl Loop {
         let checkpoint = Checkpoint { generation, era, step: self.step };
         core.send_snapshot(checkpoint, &[head.parts(), pieces.parts()].concat())?;
         drop(core);
-        self.wait(&mut || Ok(tenure.core()?.holds_wards(checkpoint)))?;
+        // No rank may commit what the reports that await a verdict do not list.
+        self.wait(&mut || {
+            tenure.core().map(|mut it| it.holds_wards(checkpoint) && !it.is_frozen())
+        })?;
         self.open(tenure, checkpoint, counters, is_out_of_reach)?;
         self.tell(&Event::Committed { step: self.step });
         Ok(())

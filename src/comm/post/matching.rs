@@ -114,6 +114,7 @@ impl PostOffice {
         transport: &dyn Transport,
         mut letter: Letter<'static>,
     ) -> Result<()> {
+        self.balance -= 1;
         if letter.has(HAS_BODY) {
             self.bodies.announce(&letter);
         } else if letter.has(HAS_PIECES) {

@@ -99,6 +99,8 @@ pub(super) struct PostOffice {
     rank: usize,
     pub courier: Courier,
     arrivals: u64,
+    /// The letters sent less those that have come, other than notices.
+    pub balance: i64,
     /// Letters that no receive has matched, in order of arrival.
     held: VecDeque<Letter<'static>>,
     pile: Pile,
@@ -123,6 +125,7 @@ impl PostOffice {
             rank,
             courier: Courier::default(),
             arrivals: 0,
+            balance: 0,
             held: VecDeque::new(),
             pile: Pile::default(),
             bodies: Bodies::default(),

@@ -33,6 +33,7 @@ impl PostOffice {
         let is_buffered = completion == Completion::Buffered;
         let sequel = self.sequel(address, &block, is_buffered);
         let ticket = self.enter(Purpose::Send(address), block, 0);
+        self.balance += 1;
         let errand = &mut self.errands[ticket.place as usize];
         errand.awaits = receipt != 0;
         let (contents, element) = (errand.data.block.bytes(), errand.data.block.element());

@@ -16,6 +16,9 @@ const SHARED_FROM: usize = 256;
 /// An error on the way to a process is put down to its death if that is known this soon.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
 
+/// Or after so many looks, since a process that computes learns nothing meanwhile.
+const LOOKS_OF_DOUBT: u32 = 1000;
+
 /// One look at the sends ends after so many that are not complete.
 const SENDS_PER_LOOK: usize = 16;
 
@@ -53,6 +56,7 @@ struct Incoming {
 struct Trouble {
     generation: u64,
     since: Instant,
+    looks: u32,
     error: Error,
 }
 
@@ -124,16 +128,19 @@ impl Carrier {
             (self.incoming, self.lost) = (live, lost);
         }
         self.troubles.retain(|process, trouble| {
+            trouble.looks = trouble.looks.saturating_add(1);
             trouble.generation >= self.generation
                 && process.is_none_or(|process| !self.lost.contains(&process))
         });
-        let lasting =
-            self.troubles.values().find(|trouble| trouble.since.elapsed() > BENEFIT_OF_DOUBT);
+        let lasting = self
+            .troubles
+            .values()
+            .find(|it| it.looks > LOOKS_OF_DOUBT && it.since.elapsed() > BENEFIT_OF_DOUBT);
         lasting.map_or(Ok(is_news), |trouble| Err(trouble.error.clone()))
     }
 
     fn note(&mut self, process: Option<usize>, generation: u64, error: Error) {
-        let trouble = Trouble { generation, since: Instant::now(), error };
+        let trouble = Trouble { generation, since: Instant::now(), looks: 0, error };
         let known = &mut self.troubles.entry(process).or_insert(trouble).generation;
         *known = generation.max(*known);
     }

@@ -103,6 +103,8 @@ pub(super) fn judge(
     if let Some(rank) = holders.iter().position(Option::is_none)
         && checkpoint.take().is_some()
         && !job.has_disk
+        // A single rank has no buddy, and starts from the beginning.
+        && job.ranks > 1
     {
         return Err(error!(
             RankLost,

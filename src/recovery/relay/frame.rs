@@ -56,7 +56,9 @@ pub(crate) struct Head {
     pub letter_bytes: u32,
     pub class: u8,
     pub kind: u8,
-    _unused: [u8; 6],
+    /// Whether the sender could not be replayed in this era. Its own log would not live to say so.
+    pub is_spoiled: u8,
+    _unused: [u8; 5],
 }
 
 impl Head {

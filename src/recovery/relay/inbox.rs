@@ -21,8 +21,8 @@ pub(super) struct Inbox {
     asked: FxHashMap<(usize, u64), u64>,
     /// For each source, the bodies that have come.
     bodies: FxHashMap<usize, u64>,
-    /// From all sources, with whether each is a program's or a collective's.
-    letters: VecDeque<(Bytes, bool)>,
+    /// From all sources.
+    letters: VecDeque<Bytes>,
     /// By their source and stream: the tickets that await receipts, or receipts that have come first.
     tickets: FxHashMap<(usize, u64), [u8; 8]>,
     receipts: FxHashMap<(usize, u64), Bytes>,
@@ -56,9 +56,9 @@ impl Inbox {
                     *count += 1;
                     self.messages.insert(key, contents.part(letter..contents.len()));
                 }
-                self.letters.push_back((contents.part(0..letter), true));
+                self.letters.push_back(contents.part(0..letter));
             }
-            Class::Notice => self.letters.push_back((contents, false)),
+            Class::Notice => self.letters.push_back(contents),
             Class::Receipt => {
                 self.receipts.insert((source, head.stream), contents);
                 self.match_receipt((source, head.stream));
@@ -82,7 +82,7 @@ impl Inbox {
         {
             let mut receipt = receipt.to_vec();
             receipt[at].copy_from_slice(&ticket);
-            self.letters.push_back((receipt.into(), false));
+            self.letters.push_back(receipt.into());
         }
     }
 
@@ -96,7 +96,7 @@ impl Inbox {
         self.messages.remove(&key)
     }
 
-    pub fn take_letter(&mut self) -> Option<(Bytes, bool)> {
+    pub fn take_letter(&mut self) -> Option<Bytes> {
         self.letters.pop_front()
     }
 }

@@ -86,6 +86,10 @@ impl Journal {
         self.era(era).is_spoiled = true;
     }
 
+    pub fn is_spoiled(&self, era: u64) -> bool {
+        self.0.get(&era).is_some_and(|era| era.is_spoiled)
+    }
+
     /// The first era from which a spare could replay against this log.
     pub fn serves_from(&self) -> u64 {
         let mut spoiled = self.0.iter().filter(|(_, era)| era.is_spoiled).map(|(&era, _)| era);

@@ -1,5 +1,7 @@
 //! A process's time as one rank in one generation: what it sends, logs and takes.
 
+use std::time::{Duration, Instant};
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Core;
@@ -16,8 +18,9 @@ use crate::observe::Kind;
 use crate::recovery::words::{Reader, checksum};
 use crate::recovery::{Event, Stage};
 
-/// A replay that stands still for so many looks of a stalled wait will never go on.
+/// A replay that stands still for so many looks of a stalled wait, and so long, will never go on.
 const STALLED_LOOKS: u32 = 1000;
+const STALLED_TIME: Duration = Duration::from_millis(500);
 
 /// What the log's own records add to each frame.
 const BOOKKEEPING: usize = 64;
@@ -47,7 +50,7 @@ pub(crate) struct Life {
     pub kind: Option<Kind>,
     /// What this era has logged or would have, which is the same in a replay.
     pub logged: usize,
-    /// The messages and letters sent in this era, less those taken.
+    /// The plans' messages sent in this era, less those taken.
     pub balance: i64,
     /// Whether the rank has done something in this era that no replay could repeat.
     pub is_unrepeatable: bool,
@@ -62,7 +65,8 @@ pub(crate) struct Life {
     /// On a spare: who has greeted it, and the latest operation that they had heard of.
     pub(super) greeters: FxHashSet<usize>,
     horizon: u64,
-    idle_looks: u32,
+    /// Since when a stalled wait has seen nothing move, and for how many looks.
+    idle: Option<(Instant, u32)>,
 }
 
 impl Life {
@@ -88,7 +92,7 @@ impl Life {
             heard: FxHashMap::default(),
             greeters: FxHashSet::default(),
             horizon: 0,
-            idle_looks: 0,
+            idle: None,
         }
     }
 
@@ -136,6 +140,7 @@ impl Life {
         let mut head = head;
         (head.era, head.source, head.step) = (self.era, self.rank as u32, self.step as u64);
         head.operation = self.operations.saturating_sub(1);
+        head.is_spoiled = self.journal.is_spoiled(self.era).into();
         head.kind = self.kind.unwrap_or(Kind::SetUp) as u8;
         head
     }
@@ -176,7 +181,6 @@ impl Core {
             Mail::Letter { channel, ticket, wants_receipt, .. } => {
                 let mut head = self.head(Class::Letter, Class::Letter.stream(channel), to);
                 head.letter_bytes = letter.len() as u32;
-                self.life().balance += 1;
                 if let Some(at) = ticket {
                     let alias = alias(head.stream, head.number);
                     let ticket = bytemuck::pod_read_unaligned(&letter[at.clone()]);
@@ -223,7 +227,7 @@ impl Core {
             head.checksum = checksum(parts);
             life.logged += len + BOOKKEEPING;
         }
-        life.idle_looks = 0;
+        life.idle = None;
         // Once this rank has reported that its log serves, it must.
         let frame = if life.logged <= limit || class == Class::Snapshot || is_frozen {
             // A snapshot outlives the era that it ends.
@@ -272,6 +276,9 @@ impl Core {
         if class.is_logged() {
             life.journal.note_received(&head);
             life.heard.insert(source, head.operation);
+            if head.is_spoiled != 0 {
+                life.journal.spoil(head.era);
+            }
         }
         match class {
             Class::Greeting => {
@@ -306,15 +313,13 @@ impl Core {
     pub(super) fn take_letter(&mut self) -> Result<Option<Bytes>> {
         self.pump();
         self.check()?;
-        let life = self.life();
-        let letter = life.inbox.take_letter();
-        life.balance -= i64::from(letter.as_ref().is_some_and(|&(_, is_counted)| is_counted));
-        self.having_taken(letter.map(|(letter, _)| letter))
+        let letter = self.life().inbox.take_letter();
+        self.having_taken(letter)
     }
 
     fn having_taken(&mut self, message: Option<Bytes>) -> Result<Option<Bytes>> {
         if message.is_some() {
-            self.life().idle_looks = 0;
+            self.life().idle = None;
             self.risk()?;
         }
         Ok(message)
@@ -325,9 +330,10 @@ impl Core {
     pub(super) fn note_stall(&mut self) -> Result<()> {
         let is_idle = self.carrier.is_idle() && !self.is_frozen();
         let (is_alone, life) = (self.is_alone, self.life());
-        life.idle_looks = if is_idle { life.idle_looks.saturating_add(1) } else { 0 };
+        let (since, looks) = life.idle.unwrap_or((Instant::now(), 0));
+        life.idle = is_idle.then_some((since, looks.saturating_add(1)));
         let call = life.kind.unwrap_or(Kind::SetUp);
-        match life.idle_looks > STALLED_LOOKS {
+        match is_idle && looks > STALLED_LOOKS && since.elapsed() > STALLED_TIME {
             true if life.is_replaying() => Err(diverged(format_args!(
                 "after {} steps it waits in {call} for what the lost rank did not",
                 life.step

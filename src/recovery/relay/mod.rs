@@ -32,7 +32,7 @@
 //! # Agreement
 //!
 //! The transport tells every process of every loss in the end, and never wrongly. A process that
-//! learns of one stops committing, and reports to the lowest that lives. Once all the living have
+//! learns of one neither enters that barrier nor commits, and reports to the lowest that lives. Once all the living have
 //! reported the same losses, that leader sends its [verdict](council::judge). A process obeys it only
 //! if it knows of no later loss. Reports name the last verdict obeyed, so the next leader sees if one
 //! has reached only some.
@@ -61,6 +61,7 @@ mod team;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::carrier::{Arrival, Carrier};
@@ -72,7 +73,7 @@ use self::life::Life;
 pub(super) use self::life::Start;
 pub(super) use self::port::Tenure;
 use self::store::Bytes;
-use super::{Log, Moment, Recovery, Stage};
+use super::{Event, Log, Moment, Recovery, Stage};
 use crate::error::{ensure, error};
 use crate::transport::Transport;
 use crate::{Error, Result};
@@ -236,6 +237,17 @@ impl Relay {
     pub fn rank(&self) -> Option<usize> {
         let core = self.core.lock();
         core.life.as_ref().filter(|_| !core.is_dead).map(|life| life.rank)
+    }
+
+    /// Reports the ranks that have died after a job's good end, as far as that is known yet.
+    pub fn tell_of_late_losses(&self) {
+        let mut core = self.core.lock();
+        if !core.is_dead && core.ending == Some(Ok(())) && core.carrier.watch().is_ok() {
+            let lost = core.roster.iter().positions(|&process| core.carrier.is_lost(process));
+            for rank in lost.filter(|_| core.leader() == core.process) {
+                core.options.tell(&Event::ResultLost { rank });
+            }
+        }
     }
 
     pub fn is_dead(&self) -> bool {

@@ -149,9 +149,11 @@ impl Store {
                 Some(at) => self.free.remove(at),
                 None => {
                     let so_far: usize = chunks.iter().map(|chunk| chunk.raw().len()).sum();
-                    // Room for several such messages, or much of each chunk would go unused.
-                    let wanted = so_far.max(len.saturating_mul(8));
-                    allocate(wanted.clamp(SMALLEST_CHUNK, LARGEST_CHUNK).max(len), self.readers)?
+                    let each = len.next_multiple_of(ALIGNMENT);
+                    let wanted = so_far.max(each.saturating_mul(8));
+                    // Messages are mostly of one length, so none of the chunk goes unused.
+                    let count = wanted.clamp(SMALLEST_CHUNK, LARGEST_CHUNK) / each;
+                    allocate(each * count.max(1), self.readers)?
                 }
             });
             *used = 0;

@@ -21,7 +21,7 @@ impl Core {
         (0..self.nodes.len()).filter(|&process| !self.carrier.is_lost(process))
     }
 
-    fn leader(&self) -> usize {
+    pub(super) fn leader(&self) -> usize {
         self.living().next().unwrap_or(self.process)
     }
 

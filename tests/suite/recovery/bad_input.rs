@@ -100,13 +100,32 @@ fn a_step_that_is_not_deterministic_fails_its_replay() {
 
 #[test]
 fn a_message_may_not_cross_a_checkpoint() {
-    let run = run(&Recovery::new().spares(1).every(2), 2, |comm, time| {
-        with_step(comm, time, |step| {
-            let last = (step > 0).then(|| comm.receive::<u64>(1 - comm.rank(), 0)).transpose()?;
-            comm.send(&[1u64], 1 - comm.rank(), 0).map(|()| last.map_or(0, |last| last[0]))
-        })
-    });
-    assert_error(run.results, CallOrder, &["a step has left a message"]);
+    let folder = tempfile::tempdir().unwrap();
+    for recovery in [Recovery::new().spares(1), Recovery::new().folder(folder.path())] {
+        let run = run(&recovery.every(2), 2, |comm, time| {
+            with_step(comm, time, |step| {
+                let last =
+                    (step > 0).then(|| comm.receive::<u64>(1 - comm.rank(), 0)).transpose()?;
+                comm.send(&[1u64], 1 - comm.rank(), 0).map(|()| last.map_or(0, |last| last[0]))
+            })
+        });
+        assert_error(run.results, CallOrder, &["a step has left a message"]);
+    }
+}
+
+#[test]
+fn a_second_loop_is_refused() {
+    let twice = run(&Recovery::new(), 2, |comm, time| summing(comm, time).and(summing(comm, time)));
+    assert_error(twice.results, CallOrder, &["the loop has ended"]);
+    let longer =
+        run(&Recovery::new(), 2, |_, time| time.next(3, State::new).and(time.next(4, State::new)));
+    assert_error(longer.results, InvalidArgument, &["`steps` is 4", "began with 3"]);
+}
+
+#[test]
+fn a_job_that_loses_every_thread_fails() {
+    let recovery = Recovery::new().spares(1).kill_when(|at| at.stage == Stage::Checkpoint);
+    assert_error(run(&recovery, 1, summing).results, RankLost, &["all threads"]);
 }
 
 #[test]
@@ -129,6 +148,7 @@ fn bad_options_and_states_are_refused() {
     assert_error(refusal(Recovery::new().every(0)), InvalidArgument, &["`every`"]);
     assert_error(refusal(Recovery::new().disk_every(5)), InvalidArgument, &["`folder`"]);
     assert_error(refusal(Recovery::new().spares(usize::MAX)), InvalidArgument, &["4096"]);
+    assert_error(refusal(Recovery::new().kill_when(|_| true)), InvalidArgument, &["`spares`"]);
     let mut settings = Settings::default();
     settings.profile = Some("unused".into());
     assert_error(

@@ -142,6 +142,22 @@ fn a_job_goes_on_with_any_rank_count() {
     assert_error(shift(folder.path(), 2, 13).results, InvalidArgument, &["step 14", "the 13"]);
 }
 
+#[test]
+fn equal_hash_maps_count_as_equal() {
+    let folder = tempfile::tempdir().unwrap();
+    let main = |_: &Communicator, time: &mut Loop| {
+        let mut squares = std::collections::HashMap::new();
+        while let Some(step) = time.next(20, || State::new().equal("squares", &mut squares))? {
+            squares.insert(step, step * step);
+        }
+        Ok(squares.values().sum::<usize>())
+    };
+    for ranks in [3, 2] {
+        let results = run(&in_folder(folder.path()).every(20), ranks, main).results;
+        assert_eq!(results.unwrap(), vec![2470; ranks]);
+    }
+}
+
 /// Three ranks wrote it, after four steps of `shifting`. It must never be written anew.
 #[test]
 fn the_first_format_version_can_be_read() {

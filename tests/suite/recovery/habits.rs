@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use ndhalo::ndarray::Ix2;
-use ndhalo::recovery::{Loop, Recovery, Stage, State};
+use ndhalo::observe::Kind;
+use ndhalo::recovery::{Loop, Moment, Recovery, Stage, State};
 use ndhalo::{Communicator, DistributedArray, HaloBounds, Result, Stencil, ops};
 
 use super::{Run, losing_at, run};
@@ -135,6 +136,39 @@ fn a_wildcard_before_the_loop_makes_all_roll_back() {
         Ok(vec![sum])
     });
     assert!(run.has_rolled_back());
+}
+
+#[test]
+fn a_wildcard_after_the_loop_makes_all_roll_back_if_its_rank_is_lost() {
+    let in_barrier =
+        |at: &Moment| at.stage == Stage::AfterLoop && at.operation == Some(Kind::Barrier);
+    let recovery = Recovery::new().spares(1).kill_when(move |at| at.process == 0 && in_barrier(at));
+    let run = survives(recovery, |comm, time| {
+        while time.next(2, State::new)?.is_some() {}
+        let mut sum = 0.0;
+        comm.send(&[comm.rank() as f64], 0, 0)?;
+        for _ in (0..3).filter(|_| comm.rank() == 0) {
+            sum += comm.receive::<f64>(None, 0)?[0];
+        }
+        let sum = comm.all_reduce(sum, ops::Plus)?;
+        comm.all_reduce(sum, ops::Max).and_then(|sum| comm.barrier().map(|()| vec![sum]))
+    });
+    assert!(run.has_rolled_back(), "{}", run.told());
+}
+
+#[test]
+fn a_single_rank_starts_again() {
+    let recovery =
+        Recovery::new().spares(1).every(2).kill_when(|at| at.process == 0 && at.step == 4);
+    let run = run(&recovery, 1, |_, time| {
+        let mut sum = 0;
+        while let Some(step) = time.next(6, || State::new().equal("sum", &mut sum))? {
+            sum += step;
+        }
+        Ok(sum)
+    });
+    assert!(run.has_rolled_back());
+    assert_eq!(run.results.unwrap(), [15]);
 }
 
 /// Each step logs some 8 kB, but that one a hundred times as much.

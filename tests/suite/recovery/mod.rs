@@ -3,6 +3,7 @@
 mod bad_input;
 mod disk;
 mod habits;
+mod lagging;
 mod logs;
 mod schedules;
 mod workload;
@@ -48,10 +49,14 @@ fn run<R: Send>(
     ranks: usize,
     main: impl Fn(&Communicator, &mut Loop) -> Result<R> + Sync,
 ) -> Run<R> {
+    watch(recovery, |recovery| recovery.run(ranks, main))
+}
+
+fn watch<R>(recovery: &Recovery, job: impl FnOnce(&Recovery) -> Result<Vec<R>>) -> Run<R> {
     let events = Arc::new(Mutex::new(Vec::new()));
     let kept = events.clone();
     let recovery = recovery.clone().report_with(move |event| kept.lock().push(event.clone()));
-    let results = within_turn(|| recovery.run(ranks, main));
+    let results = within_turn(|| job(&recovery));
     Run { results, events: std::mem::take(&mut events.lock()) }
 }
 

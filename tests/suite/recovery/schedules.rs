@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use itertools::Itertools;
+use ndhalo::Communicator;
 use ndhalo::observe::Kind;
-use ndhalo::recovery::{Moment, Recovery, Stage};
+use ndhalo::recovery::{Loop, Moment, Recovery, Stage, State};
 use parking_lot::Mutex;
 
 use super::workload::{self, Bits, STEPS};
-use super::{Run, run};
+use super::{Run, lagging, run, watch};
 use crate::common::{count, variant};
 
 /// Where the first death falls.
@@ -177,9 +178,17 @@ impl Schedule {
             recovery = recovery.folder(folder).disk_every(6);
         }
         let begun = Mutex::new(vec![[0; STEPS]; self.ranks]);
-        let run = run(&recovery, self.ranks, |comm, time| {
+        let main = |comm: &Communicator, time: &mut Loop| {
             workload::main(comm, time, &|step| begun.lock()[comm.rank()][step] += 1)
-        });
+        };
+        let mut random = fastrand::Rng::with_seed(!self.seed as u64);
+        let run = if random.bool() || ndhalo::launched_by_mpi() {
+            run(&recovery, self.ranks, main)
+        } else {
+            let lags =
+                (0..self.ranks + 3).map(|_| random.u64(..2) * random.u64(..20)).collect_vec();
+            watch(&recovery, |recovery| lagging::run(recovery, &lags, &main))
+        };
         (run, deaths.load(Ordering::SeqCst), begun.into_inner())
     }
 
@@ -221,6 +230,35 @@ fn every_schedule_ends_with_the_same_bits() {
     assert!([singles, doubles, replays, rollbacks].iter().all(|&runs| runs >= seeds / 5));
 }
 
+/// A spare dies just before a checkpoint. Rank 0 hears of it last, and could commit by then.
+#[test]
+fn no_rank_commits_what_an_earlier_report_does_not_list() {
+    thread_local!(static HAS_RANK: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    static DOOMED_SPARES: AtomicUsize = AtomicUsize::new(0);
+    let mut settings = ndhalo::Settings::default();
+    settings.interrupt_with(|| {
+        match !HAS_RANK.get() && DOOMED_SPARES.swap(0, Ordering::SeqCst) > 0 {
+            true => std::panic::resume_unwind(Box::new(())),
+            false => Ok(()),
+        }
+    });
+    let main = |comm: &Communicator, time: &mut Loop| {
+        HAS_RANK.set(true);
+        while let Some(step) = time.next(4, State::new)? {
+            DOOMED_SPARES.fetch_add(usize::from((comm.rank(), step) == (0, 1)), Ordering::SeqCst);
+            for _ in (0..100).filter(|_| step == 1) {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+                comm.check()?;
+            }
+        }
+        Ok(comm.rank())
+    };
+    let recovery = Recovery::new().spares(2).every(2).settings(settings);
+    let run = watch(&recovery, |recovery| lagging::run(recovery, &[400, 0, 0, 0, 0], &main));
+    assert_eq!(run.told(), "a spare is lost, which leaves 1\n");
+    assert_eq!(run.results.unwrap(), [0, 1, 2]);
+}
+
 /// The same schedules with real deaths. The launcher's last three processes are the spares.
 #[cfg(feature = "mpi")]
 #[test]
@@ -240,7 +278,7 @@ fn a_schedule_under_ulfm() {
     let process = ndhalo::run(0, |comm| Ok(comm.rank())).unwrap()[0];
     for bits in &mut expected {
         let own = &*bits;
-        let share = |comm: &ndhalo::Communicator| {
+        let share = |comm: &Communicator| {
             let mut bits = own.clone();
             comm.broadcast_vec(&mut bits, 0).map(|()| bits)
         };
