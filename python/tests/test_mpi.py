@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, launch, manual_examples, output_of, python
+from support import FULL, ROOT, launch, manual_examples, output_of, python
 
 pytestmark = pytest.mark.mpi
 
@@ -34,7 +34,7 @@ def mpis(tmp_path_factory):
     (folder / "libmpi.so.12").symlink_to(LIBRARIES / "libmpich.so.12")
     mpich = {"MPI4PY_LIBMPI": "libmpi.so.12", "LD_LIBRARY_PATH": str(folder)}
     return {
-        "openmpi": Mpi("mpirun.openmpi", env | {"MPI4PY_LIBMPI": "libmpi.so.40"}, 3),
+        "openmpi": Mpi("mpirun.openmpi", env | {"MPI4PY_LIBMPI": "libmpi.so.40"}, 3 if FULL else 2),
         "mpich": Mpi("mpirun.mpich", env | mpich, 2),
     }
 
