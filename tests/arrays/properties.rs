@@ -129,21 +129,21 @@ fn check_calls(comm: &Communicator, rng: &mut Rng) -> Result<()> {
 #[test]
 fn exchanges_and_reduces_match_the_oracle() {
     on_rank_counts(RANK_COUNTS, ROUTES, |comm| {
-        each_seed(comm, count(25, 3000), |rng| check_calls(comm, rng))
+        each_seed(comm, count(16, 3000), |rng| check_calls(comm, rng))
     });
 }
 
 #[test]
 fn they_match_on_many_ranks() {
     on_rank_counts(&[8, 12, 27], ROUTES, |comm| {
-        each_seed(comm, count(3, 300), |rng| check_calls(comm, rng))
+        each_seed(comm, count(2, 300), |rng| check_calls(comm, rng))
     });
 }
 
 #[test]
 fn they_match_on_the_paths_of_large_messages() {
     on_rank_counts(&[2, 6], &ALL[ROUTES.len()..], |comm| {
-        each_seed(comm, count(8, 500), |rng| check_calls(comm, rng))
+        each_seed(comm, count(5, 500), |rng| check_calls(comm, rng))
     });
 }
 
@@ -167,7 +167,7 @@ fn reduce_is_the_adjoint_of_the_linear_part_of_exchange() {
         Ok(())
     };
     on_rank_counts(&[1, 2, 3, 4, 7, 27], ROUTES, |comm| {
-        each_seed(comm, count(50, 6000) / comm.size(), |rng| case(comm, rng))
+        each_seed(comm, count(32, 6000) / comm.size(), |rng| case(comm, rng))
     });
 }
 

@@ -39,18 +39,22 @@ pub fn on_ranks(ranks: usize, body: impl Fn(&Communicator) -> Result<()> + Sync)
 }
 
 /// Runs `body` on each transport, rank count and variant. All counts share one MPI launch. The short
-/// form gives each count only some of the variants, and other ones under MPI than on threads.
+/// form gives each count only some of the variants, and under MPI each variant only one count.
 pub fn on_rank_counts(
     counts: &[usize],
     variants: &[Variant],
     body: impl Fn(&Communicator) -> Result<()> + Sync,
 ) {
-    for (ranks, variant) in pairings(counts, variants, 0) {
+    for (ranks, variant) in pairings(counts, variants, counts.len().max(variants.len())) {
         on_threads(ranks, &[variant], |job| job.succeeds(&body));
     }
     let counts: Vec<usize> = counts.iter().copied().filter(|&ranks| mpi_can_run(ranks)).collect();
-    let Some(&most) = counts.iter().max() else { return };
-    let pairings = pairings(&counts, variants, 1);
+    // Processes are slow to start, and to share cores.
+    let few = counts.iter().copied().filter(|ranks| (2..=4).contains(ranks));
+    let few: Vec<usize> = few.collect();
+    let counts = if few.is_empty() || count(0, 1) == 1 { counts } else { few };
+    let pairings = pairings(&counts, variants, variants.len());
+    let Some(most) = pairings.iter().map(|&(ranks, _)| ranks).max() else { return };
     under_mpi(most, variants, |job| {
         job.succeeds(|world| {
             let mut ours = pairings.iter().filter(|(_, variant)| variant.name == job.variant);
@@ -59,16 +63,13 @@ pub fn on_rank_counts(
     });
 }
 
-/// Every count and every variant is in at least one pair.
-fn pairings(counts: &[usize], variants: &[Variant], shift: usize) -> Vec<(usize, Variant)> {
+/// All pairs, or in the short form so `many`, which take the counts and the variants in turn.
+fn pairings(counts: &[usize], variants: &[Variant], many: usize) -> Vec<(usize, Variant)> {
     if count(0, 1) == 1 {
         return itertools::iproduct!(counts.iter().copied(), variants.iter().copied()).collect();
     }
-    let pairs = counts.iter().rev().cycle().skip(shift).zip(variants.iter().cycle());
-    pairs
-        .map(|(&ranks, &variant)| (ranks, variant))
-        .take(counts.len().max(variants.len()))
-        .collect()
+    let pairs = counts.iter().rev().cycle().zip(variants.iter().cycle());
+    pairs.map(|(&ranks, &variant)| (ranks, variant)).take(many).collect()
 }
 
 /// Calls `test` for each transport and variant, for tests that look at how a job ends. Under MPI

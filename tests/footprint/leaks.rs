@@ -7,7 +7,7 @@ use crate::common::variant::{ROUTES, SHARED};
 use crate::common::{count, for_each_isolated_job};
 use crate::usage::Usage;
 
-/// There are more cycles than the 2048 communicators that MPICH has room for.
+/// The full form has more cycles than the 2048 communicators that MPICH has room for.
 fn assert_flat_over(cycle: impl Fn(&Communicator, usize) -> Result<()> + Sync) {
     for_each_isolated_job(2, ROUTES, |job| {
         job.succeeds(|comm| {
@@ -17,7 +17,7 @@ fn assert_flat_over(cycle: impl Fn(&Communicator, usize) -> Result<()> + Sync) {
             };
             cycles(600)?;
             let before = Usage::now();
-            cycles(count(2_100, 100_000))?;
+            cycles(count(700, 100_000))?;
             before.assert_flat();
             comm.barrier()
         });

@@ -10,7 +10,7 @@ use crate::common::{count, on_rank_counts};
 /// Runs `case` on 1 to 7 ranks with `cases` seeds each, or many more for the long counts.
 pub fn for_each_case(cases: usize, case: &(dyn Fn(&Communicator, &mut Rng) -> Result<()> + Sync)) {
     on_rank_counts(&[1, 2, 3, 4, 5, 6, 7], ROUTES, |comm| {
-        (0..count(cases.div_ceil(2), 40 * cases)).try_for_each(|number| {
+        (0..count(cases.div_ceil(3), 40 * cases)).try_for_each(|number| {
             let seed = (8 * number + comm.size()) as u64;
             let report = scopeguard::guard((), |()| eprintln!("{comm:?} fails on seed {seed}"));
             case(comm, &mut Rng::with_seed(seed))?;

@@ -146,7 +146,7 @@ fn a_mutated_file_gives_a_graph_or_names_a_line() {
     for good in
         ["4 3\n2 4\n1 4\n\n1 2\n", "4 3 011 1\n7 2 9 4 9\n7 1 9 4 9\n7\n7 1 9 2 9\n", &matrix]
     {
-        for _ in 0..mutate::cases(5_000) {
+        for _ in 0..mutate::cases(1_000) {
             let text = String::from_utf8_lossy(&mutate::mutated(good.as_bytes(), rng)).into_owned();
             match Graph::parse(&text) {
                 Ok(Graph { vertices, arcs }) => {

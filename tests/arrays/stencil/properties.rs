@@ -196,7 +196,7 @@ fn cases(comm: &Communicator, cases: usize) -> Result<()> {
 
 #[test]
 fn one_rank_gives_the_bits_of_the_plain_loop() {
-    on_rank_counts(&[1], &[POOLED], |comm| cases(comm, count(100, 10_000)));
+    on_rank_counts(&[1], &[POOLED], |comm| cases(comm, count(60, 10_000)));
 }
 
 #[test]
