@@ -30,10 +30,11 @@ def test_an_exception_keeps_its_traceback_and_ends_the_others_waits(wait, shared
 
     def main(comm):
         ranks.append(comm.rank)
-        halo = ndhalo.SpanHalo(comm, 30, 1, "periodic")
-        if comm.rank == 1:
-            divide()
+        # The failure may also reach a rank that is still building its plan.
         try:
+            halo = ndhalo.SpanHalo(comm, 30, 1, "periodic")
+            if comm.rank == 1:
+                divide()
             wait(comm, halo)
         except ndhalo.Error as error:
             ended.append(str(error))
