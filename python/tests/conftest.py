@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -34,3 +35,11 @@ def shared_folder(tmp_path):
     from mpi4py import MPI
 
     return MPI.COMM_WORLD.bcast(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True, specname="pytest_configure")
+def pytest_take_a_folder_of_our_own(config):
+    """Several pytests run at once, and would trip over each other's cleaning of a shared one."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    config.option.basetemp = folder.name
